@@ -1,0 +1,102 @@
+//! What the sampler puts in its ring. A sample's chunks come first, from the same CPU and with the
+//! same time, and the [`Sample`] closes them.
+
+use crate::{Key, Origin};
+
+/// Bytes of a user stack that are copied, from the innermost frame out.
+pub const STACK_MAX: usize = 256 << 10;
+/// Bytes of a stack in one chunk. It divides every page size, so a chunk is whole or missing.
+pub const CHUNK_MAX: usize = 2048;
+/// The default of `kernel.perf_event_max_stack`.
+pub const KERNEL_FRAMES_MAX: usize = 127;
+/// Words of `pt_regs` up to the last that an unwinder needs, on the larger architecture.
+pub const REGISTERS_MAX: usize = 33;
+
+/// The first byte of every record in the sample ring.
+pub mod part {
+    /// A [`Sample`](super::Sample), then the addresses of its kernel frames.
+    pub const SAMPLE: u8 = 1;
+    /// A [`Chunk`](super::Chunk), then bytes of the user stack.
+    pub const STACK: u8 = 2;
+    /// A [`Chunk`](super::Chunk), then frames in an interpreter's own format, innermost first.
+    pub const INTERPRETED: u8 = 3;
+    /// An [`Exec`](super::Exec).
+    pub const EXEC: u8 = 4;
+}
+
+record! { 24,
+    /// Tells one exec's address space from another's. A fork keeps it.
+    #[derive(PartialEq, Eq, Hash, Default)]
+    pub struct Image {
+        pub start_code: u64,
+        pub end_code: u64,
+        pub start_stack: u64,
+    }
+}
+
+record! { 24,
+    pub struct Chunk {
+        pub kind: u8,
+        pub pad: u8,
+        pub len: u16,
+        pub cpu: u32,
+        pub time_ns: u64,
+        pub address: u64,
+    }
+}
+
+record! { 16,
+    /// What an interpreter's probe found, besides the frames.
+    #[derive(Default)]
+    pub struct Interpreted {
+        /// An address in the native frame of the interpreter's innermost loop.
+        pub boundary: u64,
+        /// What the daemon registered the process as; 0 if the thread runs no interpreter.
+        pub runtime: u32,
+        /// The outermost frame was reached.
+        pub whole: u8,
+        /// The thread is collecting garbage.
+        pub collecting: u8,
+        pub pad: u16,
+    }
+}
+
+record! { 400,
+    pub struct Sample {
+        pub kind: u8,
+        /// As in [`Reading::flags`](crate::Reading::flags).
+        pub flags: u8,
+        /// How many ticks it stands for.
+        pub ticks: u16,
+        pub cpu: u32,
+        pub time_ns: u64,
+        pub key: Key,
+        pub origin: Origin,
+        /// All zeros when the task has no user stack: a kernel thread, or in exec or exit.
+        pub image: Image,
+        pub interpreted: Interpreted,
+        /// The start of its user-mode `pt_regs`.
+        pub registers: [u64; REGISTERS_MAX],
+    }
+}
+
+record! { 96,
+    /// The origin that a process has just got by an exec.
+    pub struct Exec {
+        pub kind: u8,
+        pub pad: [u8; 7],
+        pub time_ns: u64,
+        pub key: Key,
+        pub origin: Origin,
+    }
+}
+
+record! { 16,
+    /// The one value of the `SAMPLING` map, which only the daemon writes.
+    pub struct Sampling {
+        /// Differs between sessions, so that each finds every program new.
+        pub session: u64,
+        /// Each CPU takes one tick in this many.
+        pub stride: u64,
+    }
+}

@@ -1,0 +1,192 @@
+//! The on-CPU sampler. It unwinds nothing: it copies the stack for the daemon, which can unwind a
+//! process that is long gone. `docs/profiling.md` has the whole picture.
+
+mod ruby;
+mod stack;
+
+use crate::{
+    kernel::{Task, add_shared, capped, now_ns, offset, read, setting},
+    maps::{self, borrow},
+    process::identify,
+};
+use aya_ebpf::{
+    EbpfContext,
+    bindings::{BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP, BPF_RB_RING_SIZE},
+    helpers::generated as helpers,
+    macros::{map, perf_event, raw_tracepoint},
+    maps::{Array, PerCpuArray, RingBuf},
+    programs::{PerfEventContext, RawTracePointContext},
+};
+use observer_common::{
+    Exec, Field, Image, Interpreted, KERNEL_FRAMES_MAX, Origin, REGISTERS_MAX, Sample, Sampling,
+    Setting, flag, part,
+};
+
+/// The daemon sets the size.
+#[map]
+static SAMPLES: RingBuf = RingBuf::with_byte_size(4096, 0);
+
+#[map]
+static SAMPLING: Array<Sampling> = Array::with_max_entries(1, 0);
+
+/// Ticks whose samples did not fit in the ring.
+#[map]
+static TICKS_LOST: Array<u64> = Array::with_max_entries(1, 0);
+
+/// Hashes of what was sampled lately. A collision costs only a wakeup.
+#[map]
+static SEEN: Array<u64> = Array::with_max_entries(1 << SEEN_BITS, 0);
+const SEEN_BITS: u32 = 10;
+
+#[map]
+static SAMPLER_SCRATCH: PerCpuArray<Scratch> = PerCpuArray::with_max_entries(1, 0);
+
+#[repr(C)]
+struct Scratch {
+    sample: Sample,
+    /// Follows `sample` directly, as it does in the ring.
+    kernel_frames: [u64; KERNEL_FRAMES_MAX],
+    ticks: u64,
+    stack: stack::Cursor,
+    ruby: ruby::Walk,
+}
+
+#[inline(always)]
+fn scratch() -> Option<&'static mut Scratch> {
+    borrow(SAMPLER_SCRATCH.get_ptr_mut(0))
+}
+
+#[perf_event]
+pub fn sample(ctx: PerfEventContext) -> u32 {
+    take(&ctx);
+    0
+}
+
+#[inline(always)]
+fn take(ctx: &PerfEventContext) -> Option<()> {
+    let task = Task::current();
+    let leader = task.leader();
+    let key = leader.key();
+    let entry = maps::entry(&key).filter(|entry| entry.outside == 0);
+    if key.pid == 0 || entry.is_none() && setting(Setting::Scoped) != 0 {
+        return None;
+    }
+    let (scratch, sampling) = (scratch()?, SAMPLING.get(0)?);
+    scratch.ticks += 1;
+    if scratch.ticks < sampling.stride {
+        return None;
+    }
+
+    let sample = &mut scratch.sample;
+    sample.kind = part::SAMPLE;
+    sample.ticks = core::mem::take(&mut scratch.ticks) as u16;
+    // SAFETY: takes no arguments and cannot fail.
+    sample.cpu = unsafe { helpers::bpf_get_smp_processor_id() };
+    sample.time_ns = now_ns();
+    sample.key = key;
+    match entry {
+        Some(entry) => (sample.origin, sample.flags) = (entry.reading.origin, entry.reading.flags),
+        None => {
+            (sample.origin, sample.flags) = (Origin::default(), flag::EXECED);
+            sample.origin.kernel_thread = u32::from(leader.is_kernel_thread());
+        }
+    }
+    identify(&mut sample.origin, leader);
+    sample.interpreted = Interpreted::default();
+    sample.image = image(task);
+
+    let mut urgent = false;
+    if sample.image.end_code != 0 {
+        let stack_pointer = read_registers(&mut sample.registers);
+        let thread_pointer = task.get(Field::TaskThreadPointer);
+        ruby::walk_ruby(stack_pointer, thread_pointer);
+        stack::capture(stack_pointer, thread_pointer);
+        // The daemon must open a new program's files, and read an interpreter's names, while the
+        // process is still there.
+        let Sample { image, origin, interpreted, .. } = &*sample;
+        let program = image.end_code.wrapping_sub(image.start_code) << 32 ^ origin.cgroups[0];
+        let subject = if interpreted.runtime == 0 { program } else { key.start_ns };
+        urgent = is_new(subject ^ sampling.session);
+    }
+
+    let frames = &mut scratch.kernel_frames;
+    let room = size_of_val(frames);
+    // SAFETY: the helper writes at most `room` bytes. It writes none for a tick in user mode.
+    let len =
+        unsafe { helpers::bpf_get_stack(ctx.as_ptr(), frames.as_mut_ptr().cast(), room as u32, 0) };
+    let len = size_of::<Sample>() + capped(len.max(0) as usize, room);
+    // SAFETY: the scratch space starts with the sample and its kernel frames.
+    let record = unsafe { core::slice::from_raw_parts((&raw const *scratch).cast::<u8>(), len) };
+    if !send(record, urgent) {
+        add_shared(borrow(TICKS_LOST.get_ptr_mut(0))?, scratch.sample.ticks.into());
+    }
+    Some(())
+}
+
+#[inline(always)]
+fn image(task: Task) -> Image {
+    /// `PF_KTHREAD` and `PF_IO_WORKER`: such tasks can have an `mm`, but never run in it.
+    const KERNEL_ONLY: u32 = 0x0020_0010;
+    let mm: u64 = task.get(Field::TaskMm);
+    // Exec sets the bounds of the code last, just before the registers.
+    let end_code = if mm == 0 { 0 } else { read(mm, Field::MmEndCode) };
+    if end_code == 0 || task.get::<u32>(Field::TaskFlags) & KERNEL_ONLY != 0 {
+        return Image::default();
+    }
+    let start_code = read(mm, Field::MmStartCode);
+    Image { start_code, end_code, start_stack: read(mm, Field::MmStartStack) }
+}
+
+/// Copies the registers that the current task last had in user mode. Returns its stack pointer.
+#[inline(always)]
+fn read_registers(registers: &mut [u64; REGISTERS_MAX]) -> u64 {
+    // They end the kernel stack, so a read past the last of them could fault.
+    let len = offset(Field::RegistersSp).max(offset(Field::RegistersPc)) as usize + 8;
+    let len = capped(len, size_of_val(registers));
+    // SAFETY: the first two helpers cannot fail, and the third writes `len` bytes of `registers`.
+    unsafe {
+        let saved = helpers::bpf_task_pt_regs(helpers::bpf_get_current_task_btf());
+        helpers::bpf_probe_read_kernel(registers.as_mut_ptr().cast(), len as u32, saved as _);
+    }
+    let at = capped(offset(Field::RegistersSp) as usize / 8, REGISTERS_MAX - 1);
+    registers[at]
+}
+
+#[inline(always)]
+fn is_new(subject: u64) -> bool {
+    let slot = subject.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - SEEN_BITS);
+    borrow(SEEN.get_ptr_mut(slot as u32))
+        .is_some_and(|seen| core::mem::replace(seen, subject) != subject)
+}
+
+/// How full the ring is, in eighths.
+#[inline(always)]
+fn fullness() -> u64 {
+    let size = SAMPLES.query(BPF_RB_RING_SIZE.into());
+    (SAMPLES.query(BPF_RB_AVAIL_DATA.into()) * 8).checked_div(size).unwrap_or(8)
+}
+
+/// The last eighth of the ring takes no chunks, so that samples keep their weight and labels.
+#[inline(always)]
+fn has_room_for_chunks() -> bool {
+    fullness() < 7
+}
+
+/// The daemon drains on a timer, so it is woken only for an `urgent` record or a filling ring.
+#[inline(always)]
+fn send<T: ?Sized>(record: &T, urgent: bool) -> bool {
+    let flags = if urgent || fullness() >= 2 { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP };
+    SAMPLES.output::<T>(record, flags.into()).is_ok()
+}
+
+/// Runs after the accounting hook on `sched_process_exec`. Samples from before a first exec belong
+/// to the command that is exec'd, as their CPU time does.
+#[raw_tracepoint]
+pub fn sampler_exec(ctx: RawTracePointContext) -> i32 {
+    let key = Task(ctx.arg(0)).key();
+    if let Some(entry) = maps::entry(&key).filter(|entry| entry.outside == 0) {
+        let origin = entry.reading.origin;
+        send(&Exec { kind: part::EXEC, pad: [0; 7], time_ns: now_ns(), key, origin }, false);
+    }
+    0
+}
