@@ -1,0 +1,195 @@
+//! Config values that check themselves as they are read, so that an error has their line.
+
+use crate::{model::Name, text};
+use bytesize::ByteSize;
+use observer_common::ENV_NAME_MAX;
+use regex::{Regex, RegexBuilder};
+use serde::{Deserialize, Deserializer, de::Error};
+use std::{sync::Arc, time::Duration};
+use toml::Value;
+
+pub fn duration<'de, D: Deserializer<'de>>(input: D) -> Result<Duration, D::Error> {
+    let value = Value::deserialize(input)?;
+    let parsed = value.as_str().and_then(|text| humantime::parse_duration(text).ok());
+    // Ten years: far enough from overflow to add to any clock.
+    parsed.filter(|duration| duration.as_secs() < 10 * 365 * 86_400).ok_or_else(|| {
+        D::Error::custom(format!("{value} is not a duration: write \"500ms\", \"90s\" or \"15m\""))
+    })
+}
+
+fn size<'de, D: Deserializer<'de>>(input: D) -> Result<ByteSize, D::Error> {
+    ByteSize::deserialize(input)
+        .map_err(|_| D::Error::custom("this is not a size: write \"512KiB\" or \"16MiB\""))
+}
+
+/// Samples a second on each CPU.
+pub const FREQUENCY_MAX: u32 = 1000;
+
+pub fn frequency<'de, D: Deserializer<'de>>(input: D) -> Result<u32, D::Error> {
+    let hertz = u32::deserialize(input).ok().filter(|hertz| (1..=FREQUENCY_MAX).contains(hertz));
+    hertz.ok_or_else(|| D::Error::custom(format!("use a whole number from 1 to {FREQUENCY_MAX}")))
+}
+
+/// An empty flamegraph is already 20 KiB.
+pub fn profile_size<'de, D: Deserializer<'de>>(input: D) -> Result<ByteSize, D::Error> {
+    let size = Some(size(input)?).filter(|size| (32 << 10..=1 << 30).contains(&size.0));
+    size.ok_or_else(|| D::Error::custom("use a size from \"32KiB\" to \"1GiB\""))
+}
+
+pub fn at_least<'de, D: Deserializer<'de>, const MIN: usize>(input: D) -> Result<usize, D::Error> {
+    const MAX: usize = 1_000_000;
+    let value = Value::deserialize(input)?;
+    let number = value.as_integer().and_then(|number| usize::try_from(number).ok());
+    number.filter(|number| (MIN..=MAX).contains(number)).ok_or_else(|| {
+        D::Error::custom(format!("{value} will not do: use a whole number from {MIN} to {MAX}"))
+    })
+}
+
+pub fn nonempty<'de, D: Deserializer<'de>>(input: D) -> Result<Name, D::Error> {
+    match String::deserialize(input)? {
+        name if name.is_empty() => Err(D::Error::custom("the name is empty: give one")),
+        name => Ok(text::name(&name)),
+    }
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Pattern(pub Regex);
+
+impl TryFrom<String> for Pattern {
+    type Error = String;
+
+    fn try_from(source: String) -> Result<Self, String> {
+        RegexBuilder::new(&source).size_limit(1 << 20).build().map(Self).map_err(|error| {
+            let error = error.to_string();
+            let cause = error.rsplit("error: ").next().unwrap_or_default();
+            format!("bad regex: {cause}. Put a \\ before a literal bracket, dot or star")
+        })
+    }
+}
+
+/// A regex whose one group is a value.
+#[derive(Debug, Deserialize)]
+#[serde(try_from = "Pattern")]
+pub struct Capture(pub Regex);
+
+impl TryFrom<Pattern> for Capture {
+    type Error = String;
+
+    fn try_from(Pattern(regex): Pattern) -> Result<Self, String> {
+        match regex.captures_len() - 1 {
+            1 => Ok(Self(regex)),
+            groups => Err(format!(
+                "the regex has {groups} groups and needs one: put (…) around the value, \
+                 and write any other group as (?:…)"
+            )),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(try_from = "String")]
+pub struct EnvName(pub Name);
+
+impl TryFrom<String> for EnvName {
+    type Error = String;
+
+    fn try_from(name: String) -> Result<Self, String> {
+        let plain =
+            !name.contains(|c: char| "=$*".contains(c) || c.is_whitespace() || c.is_control());
+        if plain && (1..ENV_NAME_MAX).contains(&name.len()) {
+            return Ok(Self(name.into()));
+        }
+        Err(format!(
+            "{name:?} is not a variable's name: give the bare name, such as \"GRPC_METHOD\", \
+             in under {ENV_NAME_MAX} bytes"
+        ))
+    }
+}
+
+/// A `cmd`.
+#[derive(Debug, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Basename(pub String);
+
+impl TryFrom<String> for Basename {
+    type Error = String;
+
+    fn try_from(name: String) -> Result<Self, String> {
+        match name.rsplit_once('/') {
+            Some((_, base)) => Err(format!("a cmd has no folder: write {base:?}, or use cmdline")),
+            None => Ok(Self(name)),
+        }
+    }
+}
+
+/// The name of a label or field.
+#[derive(Debug, Deserialize)]
+#[serde(try_from = "String")]
+pub struct KeyName(pub Name);
+
+impl TryFrom<String> for KeyName {
+    type Error = String;
+
+    fn try_from(name: String) -> Result<Self, String> {
+        // Our own labels and request-log keys, and the labels that Prometheus adds.
+        const TAKEN: &str = "service_name cmd subcmd k8s_namespace k8s_container mode outcome \
+            ctxswitchtype le quantile time correlation_id partial job instance";
+        let valid = name.starts_with(|c: char| c.is_ascii_alphabetic())
+            && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+        if !valid {
+            Err(format!("{name:?} is not a valid name: use a letter, then letters, digits and _"))
+        } else if TAKEN.split_whitespace().any(|taken| taken == name) {
+            Err(format!("the name {name:?} is taken: use another, such as \"app_{name}\""))
+        } else {
+            Ok(Self(name.into()))
+        }
+    }
+}
+
+/// A uid, given as a number or a name.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(try_from = "Value")]
+pub struct User(pub u32);
+
+impl TryFrom<Value> for User {
+    type Error = String;
+
+    fn try_from(value: Value) -> Result<Self, String> {
+        let uid = match &value {
+            Value::Integer(uid) => u32::try_from(*uid).ok(),
+            Value::String(name) => name.parse().ok().or_else(|| super::load::uid_of(name)),
+            _ => None,
+        };
+        uid.map(Self).ok_or_else(|| format!("the host has no user {value}: give its numeric uid"))
+    }
+}
+
+/// Upper bounds in seconds.
+#[derive(Debug, Deserialize)]
+#[serde(try_from = "Vec<f64>")]
+pub struct Buckets(pub Arc<[f64]>);
+
+impl Buckets {
+    pub fn for_lifetimes() -> Self {
+        Self([0.01, 0.1, 1.0, 10.0].into())
+    }
+
+    pub fn for_start_up() -> Self {
+        Self([1.0, 5.0, 30.0, 180.0].into())
+    }
+}
+
+impl TryFrom<Vec<f64>> for Buckets {
+    type Error = &'static str;
+
+    fn try_from(bounds: Vec<f64>) -> Result<Self, Self::Error> {
+        let valid = (1..=32).contains(&bounds.len())
+            && bounds.iter().all(|bound| bound.is_finite() && *bound > 0.0)
+            && bounds.is_sorted_by(|a, b| a < b);
+        valid.then(|| Self(bounds.into())).ok_or(
+            "buckets must be 1 to 32 positive numbers of seconds in rising order, \
+             such as [0.01, 0.1, 1, 10]",
+        )
+    }
+}

@@ -1,0 +1,69 @@
+//! Reads the host through its file systems, whose roots are always given.
+
+pub mod capabilities;
+pub mod clock;
+pub mod cmdlines;
+pub mod memory;
+pub mod pressure;
+pub mod procfs;
+pub mod users;
+
+use anyhow::{Context, Result};
+use std::{
+    fs::{self, File},
+    io::{self, Read},
+    os::unix::fs::OpenOptionsExt,
+    path::{Path, PathBuf},
+};
+
+/// Where the host's trees are mounted.
+#[derive(Clone, Debug)]
+pub struct Paths {
+    pub procfs: PathBuf,
+    pub cgroupfs: PathBuf,
+    pub rootfs: PathBuf,
+}
+
+impl Paths {
+    /// The root of the cgroup v2 tree, which a hybrid host keeps in a subfolder.
+    pub fn unified(&self) -> Result<PathBuf> {
+        let trees = [self.cgroupfs.clone(), self.cgroupfs.join("unified")];
+        trees.into_iter().find(|tree| tree.join("cgroup.controllers").exists()).with_context(|| {
+            format!(
+                "there is no cgroup v2 tree at {}: point --path.cgroupfs at one \
+                 (`mount -t cgroup2 none DIR` makes one on any host)",
+                self.cgroupfs.display()
+            )
+        })
+    }
+}
+
+/// The folder of a cgroup in `tree`. A user may already have given that.
+pub fn folder_of(tree: &Path, cgroup: &Path) -> PathBuf {
+    tree.join(cgroup.strip_prefix(tree).or(cgroup.strip_prefix("/")).unwrap_or(cgroup))
+}
+
+/// The folders of the cgroups in `roots` and of all below them, each after its parent.
+pub fn cgroups_under(mut roots: Vec<PathBuf>) -> impl Iterator<Item = PathBuf> {
+    std::iter::from_fn(move || {
+        let folder = roots.pop()?;
+        let entries = fs::read_dir(&folder).into_iter().flatten().flatten();
+        let children = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+        roots.extend(children.map(|entry| entry.path()));
+        Some(folder)
+    })
+}
+
+/// Up to `limit` bytes of a file that someone else may control: a pipe in its place cannot block.
+pub fn read_up_to(path: &Path, limit: usize) -> io::Result<Vec<u8>> {
+    let file =
+        File::options().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path)?;
+    let mut bytes = Vec::with_capacity(limit.min(4096));
+    file.take(limit as u64).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+/// The start of a text file, with any invalid UTF-8 replaced.
+pub fn read_text(path: &Path, limit: usize) -> io::Result<String> {
+    Ok(String::from_utf8_lossy(&read_up_to(path, limit)?).into_owned())
+}

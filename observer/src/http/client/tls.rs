@@ -1,0 +1,109 @@
+//! The client's side of TLS.
+
+use super::Args;
+use crate::http::pem::{self, Authorities};
+use anyhow::{Context, Result};
+use rustls::{
+    ClientConfig, DigitallySignedStruct, Error, SignatureScheme,
+    client::{
+        WebPkiServerVerifier,
+        danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
+        verify_server_name,
+    },
+    pki_types::{CertificateDer, ServerName, UnixTime},
+    sign::SingleCertAndKey,
+};
+use std::sync::Arc;
+use tokio_rustls::TlsConnector;
+
+pub fn connector(args: &Args) -> Result<TlsConnector> {
+    let provider = Arc::new(pem::cryptography());
+    let authorities = match &args.ca_file {
+        Some(file) => {
+            pem::read(file).and_then(|pem| Authorities::parse(&pem)).context("--connect.ca-file")?
+        }
+        None => Authorities::of_this_system(),
+    };
+    let standard =
+        WebPkiServerVerifier::builder_with_provider(authorities.roots.clone(), provider.clone())
+            .build()
+            .ok()
+            .context("this system trusts no authority: give --connect.ca-file")?;
+    let builder = ClientConfig::builder_with_provider(provider.clone())
+        .with_safe_default_protocol_versions()?
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(Verifier { standard, authorities }));
+    let config = match args.cert_file.as_ref().zip(args.key_file.as_ref()) {
+        Some((chain, key)) => {
+            let identity = pem::identity(&pem::read(chain)?, &pem::read(key)?, &provider)
+                .context("--connect.cert-file and --connect.key-file")?;
+            builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(identity)))
+        }
+        None => builder.with_no_client_auth(),
+    };
+    Ok(Arc::new(config).into())
+}
+
+/// The standard checks, except that a trusted self-signed certificate may be the server's own.
+#[derive(Debug)]
+struct Verifier {
+    standard: Arc<WebPkiServerVerifier>,
+    authorities: Authorities,
+}
+
+impl ServerCertVerifier for Verifier {
+    fn verify_server_cert(
+        &self,
+        presented: &CertificateDer,
+        chain: &[CertificateDer],
+        name: &ServerName,
+        ocsp: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        match self.standard.verify_server_cert(presented, chain, name, ocsp, now) {
+            Err(error) if self.authorities.excuse(presented, &error) => {
+                verify_server_name(&presented.try_into()?, name)?;
+                Ok(ServerCertVerified::assertion())
+            }
+            verdict => verdict,
+        }
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        self.standard.verify_tls12_signature(message, certificate, signature)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        self.standard.verify_tls13_signature(message, certificate, signature)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.standard.supported_verify_schemes()
+    }
+}
+
+/// What to do about a failed handshake.
+pub fn cure(error: &Error) -> &'static str {
+    use rustls::CertificateError::{NotValidForName, NotValidForNameContext, Other, UnknownIssuer};
+    match error {
+        Error::InvalidCertificate(NotValidForName | NotValidForNameContext { .. }) => {
+            "give one of the certificate's names with --connect.server-name"
+        }
+        Error::InvalidCertificate(UnknownIssuer | Other(_)) => {
+            "give the authority that signed it with --connect.ca-file"
+        }
+        Error::InvalidCertificate(_) => "check the daemon's certificate and --connect.ca-file",
+        Error::InvalidMessage(_) => "if the daemon has no TLS, use http://",
+        _ => "check that the daemon trusts --connect.cert-file",
+    }
+}

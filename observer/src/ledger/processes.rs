@@ -1,0 +1,326 @@
+//! Turns cumulative readings into credit, so that nothing is counted twice.
+//!
+//! Each reading is a lower bound on a process's final counters, and only the rise above what has
+//! been credited is credited. So readings may be repeated, lost or reordered.
+
+use crate::model::{Exit, Process, SECOND_NS, Totals};
+use foldhash::HashMap;
+use observer_common::{Key, Origin, Outcome, Overflow, Reading, Usage, YOUNG_NS, flag, kind};
+
+/// How long after a process is gone its final reading may still come. Lazy RCU takes up to 10 s.
+const FINAL_WAIT_NS: u64 = 15 * SECOND_NS;
+/// But it normally takes 15 ms, so a process is reported as finished after this long without it.
+pub const REPORT_WAIT_NS: u64 = SECOND_NS;
+/// After a final reading, only the rest of a sweep in progress can come.
+const SHORT_TOMBSTONE_NS: u64 = SECOND_NS;
+/// Without one, the kernel may still hold an entry, which is collected within this time.
+const LONG_TOMBSTONE_NS: u64 = 600 * SECOND_NS;
+const BLOCK_BYTES: u64 = 512;
+
+/// One stay of a process in the scope.
+type Stay = (Key, u64);
+
+/// Credit on its way to a label set.
+#[derive(Clone, Copy, Debug)]
+pub struct Posting {
+    pub origin: Origin,
+    pub credit: Totals,
+    /// Its largest size since its last posting; 0 if unknown.
+    pub peak_bytes: u64,
+    /// Given once for each process that exits, when its usage is final.
+    pub finished: Option<Process>,
+    /// This is a sum of whole processes, of which nothing else is known.
+    pub is_sum: bool,
+}
+
+struct Tracked {
+    /// The highest counters and the latest facts of all its readings.
+    latest: Reading,
+    /// Includes any baseline.
+    credited: Totals,
+    /// The kernel's peak is that of a whole life, so it is news only when it rises above this.
+    posted_peak_pages: u64,
+    /// When a sweep first failed to find it.
+    missing_ns: Option<u64>,
+    finished: bool,
+}
+
+#[derive(Default)]
+pub struct Processes {
+    page_bytes: u64,
+    tracked: HashMap<Stay, Tracked>,
+    /// With the time at which each may be dropped.
+    tombstones: HashMap<Stay, u64>,
+    /// Processes that have exited since they were last settled.
+    unsettled: Vec<Stay>,
+    pub postings: Vec<Posting>,
+    /// Processes that were closed without a final reading.
+    pub finals_missed: u64,
+}
+
+impl Processes {
+    pub fn new(page_bytes: u64) -> Self {
+        Self { page_bytes, ..Self::default() }
+    }
+
+    pub fn apply(&mut self, reading: &Reading, now_ns: u64) {
+        let stay = (reading.key, reading.entered_ns);
+        let is_last = matches!(reading.kind, kind::FINAL | kind::LEFT);
+        let process = if let Some(process) = self.tracked.get_mut(&stay) {
+            process
+        } else if let Some(until_ns) = self.tombstones.get_mut(&stay) {
+            *until_ns = (*until_ns).max(now_ns + SHORT_TOMBSTONE_NS);
+            return;
+        } else if reading.entered_ns != 0 && (is_last || reading.exit_ns != 0) {
+            // Its past is not ours to count, and there is no baseline to subtract.
+            self.tombstones.insert(stay, now_ns + FINAL_WAIT_NS);
+            return;
+        } else {
+            self.tracked.entry(stay).or_insert_with(|| Tracked::new(reading))
+        };
+
+        let is_newest = reading.time_ns >= process.latest.time_ns;
+        process.merge(reading);
+        if is_last {
+            self.postings.extend(process.settle(self.page_bytes, true));
+            self.tracked.remove(&stay);
+            self.tombstones.insert(stay, now_ns + SHORT_TOMBSTONE_NS);
+        } else if reading.kind == kind::HANDOVER && is_newest {
+            self.postings.extend(process.settle(self.page_bytes, false));
+        } else if reading.kind == kind::EXIT {
+            // Its final reading is due in milliseconds, and splits user from system time better.
+            self.unsettled.push(stay);
+        }
+    }
+
+    /// Credits the rise in a kernel-side sum of processes that had no reading of their own.
+    pub fn apply_overflow(&mut self, origin: Origin, now: &Overflow, before: &Overflow) {
+        let totals = |sum: &Overflow| Totals {
+            user_ns: sum.usage.user_ticks_ns,
+            system_ns: sum.usage.system_ticks_ns,
+            ended_cpu_ns: sum.usage.runtime_ns,
+            real_ns: sum.real_ns,
+            lifetime_ns: sum.real_ns,
+            starts: sum.exits.iter().sum(),
+            exits: sum.exits,
+            ..counters(&sum.usage, sum.signals)
+        };
+        let (credit, peak_bytes) =
+            (totals(now).since(&totals(before)), now.peak_pages * self.page_bytes);
+        self.postings.push(Posting { origin, credit, peak_bytes, finished: None, is_sum: true });
+    }
+
+    /// Asks `runtime_ns` for a better CPU time of each process that awaits its final reading.
+    pub fn top_up(&mut self, runtime_ns: impl Fn(Key) -> Option<u64>) {
+        for Tracked { latest, finished, .. } in self.tracked.values_mut() {
+            if latest.exit_ns != 0
+                && !*finished
+                && let Some(later_ns) = runtime_ns(latest.key)
+            {
+                latest.usage.runtime_ns = latest.usage.runtime_ns.max(later_ns);
+            }
+        }
+    }
+
+    /// Credits processes that have exited and still wait for their final reading.
+    pub fn settle_exits(&mut self) {
+        for stay in self.unsettled.drain(..) {
+            if let Some(process) = self.tracked.get_mut(&stay) {
+                self.postings.extend(process.settle(self.page_bytes, false));
+            }
+        }
+    }
+
+    /// Credits every process after a complete sweep that began at `began_ns`.
+    pub fn settle_all(&mut self, began_ns: u64, now_ns: u64) {
+        self.unsettled.clear();
+        self.tombstones.retain(|_, until_ns| *until_ns > began_ns);
+        self.tracked.retain(|stay, process| {
+            if process.latest.time_ns >= began_ns {
+                process.missing_ns = None;
+            } else {
+                process.missing_ns.get_or_insert(now_ns);
+            }
+            let missing_for = |wait_ns| process.missing_ns.is_some_and(|at| now_ns >= at + wait_ns);
+            let (overdue, abandoned) = (missing_for(REPORT_WAIT_NS), missing_for(FINAL_WAIT_NS));
+            if abandoned || !process.is_held_back(now_ns) {
+                let complete = overdue || process.latest.has(flag::ZOMBIE);
+                self.postings.extend(process.settle(self.page_bytes, complete));
+            }
+            if abandoned {
+                self.finals_missed += 1;
+                self.tombstones.insert(*stay, now_ns + LONG_TOMBSTONE_NS);
+            }
+            !abandoned
+        });
+        self.tracked.shrink_to(2 * self.tracked.len() + 1024);
+    }
+
+    /// Credits all that is known, for the last time.
+    pub fn close(&mut self) {
+        for process in self.tracked.values_mut() {
+            self.postings.extend(process.settle(self.page_bytes, true));
+        }
+    }
+
+    /// The processes that are not finished, and whether each counts as running.
+    pub fn open(&self, now_ns: u64) -> impl Iterator<Item = (&Origin, Process, bool)> {
+        self.tracked.values().filter(|process| !process.finished).map(move |process| {
+            let running = process.latest.exit_ns == 0
+                && process.missing_ns.is_none()
+                && !process.is_held_back(now_ns);
+            (&process.latest.origin, process.describe(self.page_bytes), running)
+        })
+    }
+
+    pub fn origins(&self) -> impl Iterator<Item = &Origin> {
+        let tracked = self.tracked.values().map(|process| &process.latest.origin);
+        tracked.chain(self.postings.iter().map(|posting| &posting.origin))
+    }
+
+    /// Whether the final reading is still to come of a process that exited by `time_ns`.
+    pub fn awaits_finals(&self, time_ns: u64) -> bool {
+        let exited = |process: &Tracked| (1..=time_ns).contains(&process.latest.exit_ns);
+        self.tracked.values().any(|process| exited(process) && !process.finished)
+    }
+
+    /// What grows between sweeps.
+    pub fn backlog(&self) -> usize {
+        self.tombstones.len()
+    }
+}
+
+impl Tracked {
+    fn new(reading: &Reading) -> Self {
+        let credited = Totals::default();
+        let mut process = Self {
+            latest: *reading,
+            credited,
+            posted_peak_pages: 0,
+            missing_ns: None,
+            finished: false,
+        };
+        if reading.entered_ns != 0 {
+            (process.credited, process.posted_peak_pages) = (process.totals(), reading.peak_pages);
+        }
+        process
+    }
+
+    fn merge(&mut self, reading: &Reading) {
+        let latest = &mut self.latest;
+        latest.usage.merge(&reading.usage, |known, new| *known = new.max(*known));
+        latest.signals = latest.signals.max(reading.signals);
+        // Its labels are those of its last moment alive.
+        if latest.exit_ns == 0 && (reading.time_ns >= latest.time_ns || reading.exit_ns != 0) {
+            if latest.origin.context != reading.origin.context {
+                (latest.peak_pages, self.posted_peak_pages) = (0, 0);
+            }
+            (latest.origin, latest.flags) = (reading.origin, reading.flags);
+            (latest.status, latest.exit_ns) = (reading.status, reading.exit_ns);
+            if reading.resident_pages != 0 {
+                latest.resident_pages = reading.resident_pages;
+            }
+        }
+        if latest.origin.context == reading.origin.context {
+            latest.peak_pages = latest.peak_pages.max(reading.peak_pages);
+        }
+        latest.flags |= reading.flags & flag::ZOMBIE;
+        latest.time_ns = latest.time_ns.max(reading.time_ns);
+    }
+
+    /// A young fork is probably about to exec, and then its usage belongs to the new command.
+    fn is_held_back(&self, now_ns: u64) -> bool {
+        let latest = &self.latest;
+        latest.exit_ns == 0
+            && !latest.has(flag::EXECED)
+            && now_ns.saturating_sub(latest.key.start_ns) < YOUNG_NS
+    }
+
+    /// Its counters as they stand, none lower than what has been credited.
+    fn totals(&self) -> Totals {
+        let (latest, credited) = (&self.latest, &self.credited);
+        let (user_ns, system_ns) = split(&latest.usage, credited);
+        let end_ns = if latest.exit_ns == 0 { latest.time_ns } else { latest.exit_ns };
+        let real_ns = end_ns.saturating_sub(latest.key.start_ns).max(credited.real_ns);
+        let mut totals = Totals {
+            user_ns,
+            system_ns,
+            real_ns,
+            starts: 1,
+            ..counters(&latest.usage, latest.signals)
+        };
+        if latest.exit_ns != 0 {
+            totals.exits[latest.outcome() as usize] = 1;
+            totals.lifetime_ns = real_ns;
+        }
+        totals
+    }
+
+    /// With `complete`, no better reading is expected.
+    fn settle(&mut self, page_bytes: u64, complete: bool) -> Option<Posting> {
+        let totals = self.totals();
+        let mut credit = totals.since(&self.credited);
+        self.credited = totals;
+        let exited = self.latest.exit_ns != 0;
+        if exited {
+            credit.ended_cpu_ns = credit.cpu_ns();
+        }
+        let finishes = exited && complete && !self.finished;
+        self.finished |= finishes;
+        let Reading { peak_pages, resident_pages, .. } = self.latest;
+        let has_risen = peak_pages > std::mem::replace(&mut self.posted_peak_pages, peak_pages);
+        (finishes || has_risen || credit != Totals::default()).then(|| Posting {
+            origin: self.latest.origin,
+            credit,
+            peak_bytes: page_bytes * if has_risen { peak_pages } else { resident_pages },
+            finished: finishes.then(|| self.describe(page_bytes)),
+            is_sum: false,
+        })
+    }
+
+    fn describe(&self, page_bytes: u64) -> Process {
+        let latest = &self.latest;
+        let oom = latest.outcome() == Outcome::Oom;
+        let exit = Exit { time_ns: latest.exit_ns, status: latest.status, oom };
+        Process {
+            pid: latest.key.pid,
+            ppid: latest.ppid,
+            start_ns: latest.key.start_ns,
+            usage: self.totals(),
+            resident_bytes: if latest.exit_ns == 0 {
+                latest.resident_pages * page_bytes
+            } else {
+                0
+            },
+            peak_bytes: latest.peak_pages * page_bytes,
+            exit: (latest.exit_ns != 0).then_some(exit),
+        }
+    }
+}
+
+fn counters(usage: &Usage, signals: u64) -> Totals {
+    Totals {
+        minor_faults: usage.minor_faults,
+        major_faults: usage.major_faults,
+        voluntary_switches: usage.voluntary_switches,
+        involuntary_switches: usage.involuntary_switches,
+        read_bytes: usage.read_blocks.saturating_mul(BLOCK_BYTES),
+        written_bytes: usage.written_blocks.saturating_mul(BLOCK_BYTES),
+        signals,
+        ..Totals::default()
+    }
+}
+
+/// Splits the runtime into user and system time as the kernel does: by the ratio of ticks, all to
+/// user if there are none, and with neither part below what has been credited.
+fn split(usage: &Usage, credited: &Totals) -> (u64, u64) {
+    let runtime_ns = usage.runtime_ns.max(credited.cpu_ns());
+    let ticks = u128::from(usage.user_ticks_ns) + u128::from(usage.system_ticks_ns);
+    let by_ticks = (u128::from(runtime_ns) * u128::from(usage.system_ticks_ns)).checked_div(ticks);
+    let system_ns =
+        (by_ticks.unwrap_or(0) as u64).clamp(credited.system_ns, runtime_ns - credited.user_ns);
+    (runtime_ns - system_ns, system_ns)
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,131 @@
+//! The heaviest values of each `[[field]]` over the last few minutes, in bounded memory.
+//!
+//! This is the Misra-Gries summary: when a table is full, the median weight is taken off every
+//! value. A listed weight is thus a lower bound, short by at most 2 / `CAPACITY` of the total.
+
+use crate::{
+    model::{Name, SECOND_NS, Totals},
+    snapshot::{FieldRanking, Ranked, Ranking},
+};
+use foldhash::HashMap;
+use std::collections::{BTreeMap, VecDeque};
+
+const CAPACITY: usize = 1024;
+const SLICE_NS: u64 = 60 * SECOND_NS;
+const SLICES: u64 = 5;
+/// Values in a report.
+const LISTED: usize = 100;
+
+/// Takes the median weight off every entry, drops those left with none, and returns the median.
+pub fn keep_heavier_half<K>(weights: &mut HashMap<K, u64>) -> u64 {
+    let mut sorted: Vec<u64> = weights.values().copied().collect();
+    let median = *sorted.select_nth_unstable(weights.len() / 2).1;
+    weights.retain(|_, weight| {
+        *weight = weight.saturating_sub(median);
+        *weight > 0
+    });
+    median
+}
+
+#[derive(Default)]
+struct Summary {
+    weights: HashMap<Name, u64>,
+    total: u64,
+    max_error: u64,
+}
+
+impl Summary {
+    fn add(&mut self, value: &Name, weight: u64) {
+        if weight == 0 {
+            return;
+        }
+        self.total += weight;
+        *self.weights.entry(value.clone()).or_default() += weight;
+        if self.weights.len() >= CAPACITY {
+            self.max_error += keep_heavier_half(&mut self.weights);
+        }
+    }
+}
+
+#[derive(Default)]
+struct Slice {
+    began_ns: u64,
+    cpu_ns: Summary,
+    io_bytes: Summary,
+}
+
+#[derive(Default)]
+pub struct Rankings(BTreeMap<Name, VecDeque<Slice>>);
+
+fn forget_old(slices: &mut VecDeque<Slice>, now_ns: u64) {
+    while slices.pop_front_if(|slice| now_ns >= slice.began_ns + SLICES * SLICE_NS).is_some() {}
+}
+
+impl Rankings {
+    pub fn credit(&mut self, fields: &BTreeMap<Name, Name>, credit: &Totals, now_ns: u64) {
+        for (field, value) in fields {
+            let slices = self.0.entry(field.clone()).or_default();
+            if slices.back().is_none_or(|slice| now_ns >= slice.began_ns + SLICE_NS) {
+                forget_old(slices, now_ns);
+                slices.push_back(Slice { began_ns: now_ns, ..Slice::default() });
+            }
+            if let Some(slice) = slices.back_mut() {
+                slice.cpu_ns.add(value, credit.cpu_ns());
+                slice.io_bytes.add(value, credit.io_bytes());
+            }
+        }
+    }
+
+    pub fn report(&mut self, field: &Name, now_ns: u64) -> FieldRanking {
+        let slices = self.0.entry(field.clone()).or_default();
+        forget_old(slices, now_ns);
+        FieldRanking {
+            name: field.clone(),
+            window_ns: slices.front().map_or(0, |slice| now_ns.saturating_sub(slice.began_ns)),
+            cpu_ns: merge(slices.iter().map(|slice| &slice.cpu_ns)),
+            io_bytes: merge(slices.iter().map(|slice| &slice.io_bytes)),
+        }
+    }
+}
+
+fn merge<'a>(summaries: impl Iterator<Item = &'a Summary>) -> Ranking {
+    let mut ranking = Ranking::default();
+    let mut weights = HashMap::<&Name, u64>::default();
+    for summary in summaries {
+        ranking.total += summary.total;
+        ranking.max_error += summary.max_error;
+        for (value, weight) in &summary.weights {
+            *weights.entry(value).or_default() += weight;
+        }
+    }
+    let ranked = weights.into_iter().map(|(value, weight)| Ranked { value: value.clone(), weight });
+    ranking.values = ranked.collect();
+    ranking.values.sort_unstable_by(|a, b| b.weight.cmp(&a.weight).then(a.value.cmp(&b.value)));
+    ranking.values.truncate(LISTED);
+    ranking
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_heavy_value_among_many_ranks_first_within_the_stated_error() {
+        let (mut rankings, field) = (Rankings::default(), Name::from("repo"));
+        let mut credit = |value: &str, user_ns, now_ns| {
+            let fields = [(field.clone(), value.into())].into();
+            rankings.credit(&fields, &Totals { user_ns, ..Totals::default() }, now_ns);
+        };
+        for other in 0..100_000 {
+            credit(&other.to_string(), 700, other * 2_000_000);
+            credit("hot", 300, other * 2_000_000);
+        }
+        let ranking = rankings.report(&field, 200 * SECOND_NS).cpu_ns;
+        let first = &ranking.values[0];
+        assert_eq!((&*first.value, ranking.total), ("hot", 100_000_000));
+        assert!((first.weight..=first.weight + ranking.max_error).contains(&30_000_000));
+        assert!(ranking.max_error <= 2 * ranking.total / CAPACITY as u64);
+        assert!(rankings.0[&field].iter().all(|slice| slice.cpu_ns.weights.len() < CAPACITY));
+        assert!(rankings.report(&field, 600 * SECOND_NS).cpu_ns.values.is_empty());
+    }
+}

@@ -1,0 +1,275 @@
+//! Totals by label set, within a limit that never costs any credit.
+//!
+//! Label sets fill 80% of the limit as they come. Past that, credit goes to `cmd="other"` rows,
+//! which have another 10%, and a command that proves heavy there is promoted into the last 10%.
+
+use super::{Reader, Readers};
+use crate::{
+    config::Config,
+    model::{Histogram, Labels, Name, OTHER, SECOND_NS, Service, Totals, nanos},
+    snapshot::CommandRow,
+};
+use foldhash::HashMap;
+use std::{borrow::Cow, sync::Arc};
+
+/// The CPU time that earns a series of its own while the reserve is empty. It doubles with each
+/// sixth of the reserve that is taken, so that there is always room for something heavier.
+const PROMOTION_NS: u64 = SECOND_NS / 10;
+/// Commands in `other` whose weight is followed.
+const MAX_CANDIDATES: usize = 2048;
+/// Weights halve, and peaks age by one slot, this often.
+const PERIOD_NS: u64 = 60 * SECOND_NS;
+const PEAK_PERIODS: usize = 5;
+
+#[derive(Default)]
+struct Row {
+    totals: Totals,
+    durations: Option<Histogram>,
+    /// The latest period first.
+    peak_bytes: [u64; PEAK_PERIODS],
+    /// Recent CPU time.
+    weight_ns: u64,
+    born_ns: u64,
+    changed_ns: u64,
+    /// It takes no more credit, and goes once its last value has been fetched.
+    retired: bool,
+    running: u64,
+    resident_bytes: u64,
+}
+
+#[derive(Default)]
+pub struct Series {
+    rows: HashMap<Arc<Labels>, Row>,
+    /// How many rows have each value of each `[[label]]`.
+    values: HashMap<Name, HashMap<Name, usize>>,
+    candidates: HashMap<Arc<Labels>, u64>,
+    /// Rows with `cmd="other"` in a service.
+    service_buckets: usize,
+    period_began_ns: u64,
+    config: Arc<Config>,
+    pub readers: Readers,
+}
+
+fn bucket(service: Service) -> Labels {
+    Labels { service, cmd: OTHER.into(), ..Labels::default() }
+}
+
+fn is_service_bucket(labels: &Labels) -> bool {
+    *labels.cmd == *OTHER && *labels.service.service_name != *OTHER
+}
+
+impl Series {
+    pub fn configure(&mut self, config: Arc<Config>) {
+        self.config = config;
+    }
+
+    /// Slots for each of the two reserves.
+    fn reserve(&self) -> usize {
+        self.config.series.max.div_ceil(10).min((self.config.series.max - 2) / 2)
+    }
+
+    /// Slots that any label set may take. One more is kept for `service_name="other"`.
+    fn open_slots(&self) -> usize {
+        self.config.series.max - 2 * self.reserve() - 1
+    }
+
+    /// Rows that are not buckets.
+    fn own_rows(&self) -> usize {
+        let last_resort = self.rows.contains_key(&bucket(Service::named(OTHER)));
+        self.rows.len() - self.service_buckets - usize::from(last_resort)
+    }
+
+    pub fn credit(&mut self, labels: &Arc<Labels>, credit: &Totals, peak_bytes: u64, now_ns: u64) {
+        self.update(labels, credit.cpu_ns(), now_ns, |row| {
+            row.totals.add(credit);
+            row.weight_ns += credit.cpu_ns();
+            row.peak_bytes[0] = row.peak_bytes[0].max(peak_bytes);
+        });
+    }
+
+    pub fn observe_lifetime(&mut self, labels: &Arc<Labels>, lifetime_ns: u64, now_ns: u64) {
+        let config = self.config.clone();
+        let Some(histogram) = &config.histogram.duration else { return };
+        self.update(labels, 0, now_ns, |row| {
+            Histogram::observe(&mut row.durations, &histogram.buckets.0, lifetime_ns);
+        });
+    }
+
+    /// Gives a label set an empty histogram, so that its first observation is a rise.
+    pub fn expect_lifetimes(&mut self, labels: &Arc<Labels>) {
+        if let (Some(row), Some(histogram)) =
+            (self.rows.get_mut(labels), &self.config.histogram.duration)
+        {
+            row.durations.get_or_insert_with(|| Histogram::new(histogram.buckets.0.clone()));
+        }
+    }
+
+    /// Counts a running process into the next [`Self::report`].
+    pub fn count_running(&mut self, labels: &Arc<Labels>, resident_bytes: u64, now_ns: u64) {
+        self.update(labels, 0, now_ns, |row| {
+            row.running += 1;
+            row.resident_bytes += resident_bytes;
+        });
+    }
+
+    fn update(
+        &mut self,
+        labels: &Arc<Labels>,
+        cpu_ns: u64,
+        now_ns: u64,
+        change: impl FnOnce(&mut Row),
+    ) {
+        let row = match self.rows.get_mut(labels) {
+            Some(row) if !row.retired => row,
+            _ => {
+                let labels = self.route(labels, cpu_ns);
+                self.open_row(labels, now_ns)
+            }
+        };
+        row.changed_ns = now_ns;
+        change(row);
+    }
+
+    fn open_row(&mut self, labels: Arc<Labels>, now_ns: u64) -> &mut Row {
+        if !self.rows.contains_key(&labels) {
+            self.service_buckets += usize::from(is_service_bucket(&labels));
+            for (name, value) in &labels.extra {
+                *self.values.entry(name.clone()).or_default().entry(value.clone()).or_default() +=
+                    1;
+            }
+        }
+        let row =
+            self.rows.entry(labels).or_insert_with(|| Row { born_ns: now_ns, ..Row::default() });
+        row.retired = false;
+        row
+    }
+
+    /// Where credit goes for a label set that has no open row.
+    fn route(&mut self, labels: &Arc<Labels>, cpu_ns: u64) -> Arc<Labels> {
+        let labels = match self.with_values_capped(labels) {
+            Cow::Borrowed(_) => labels.clone(),
+            Cow::Owned(capped) => Arc::new(capped),
+        };
+        let known = self.rows.get(&labels).map(|row| row.retired);
+        // The last slot is the last resort's, even if a reload has lowered the limit.
+        let has_room = self.own_rows() + self.service_buckets + 1 < self.config.series.max;
+        if known == Some(false) || has_room && self.own_rows() < self.open_slots() {
+            return labels;
+        }
+        if self.weigh(&labels, cpu_ns) >= self.promotion_ns()
+            && (known.is_some() || has_room && self.own_rows() < self.open_slots() + self.reserve())
+        {
+            self.candidates.remove(&labels);
+            return labels;
+        }
+        let in_service = bucket(labels.service.clone());
+        let fits = has_room && self.service_buckets < self.reserve();
+        Arc::new(if fits || self.rows.contains_key(&in_service) {
+            in_service
+        } else {
+            bucket(Service::named(OTHER))
+        })
+    }
+
+    /// Replaces values past a label's `max_values` with `other`.
+    fn with_values_capped<'a>(&self, labels: &'a Labels) -> Cow<'a, Labels> {
+        let mut capped = Cow::Borrowed(labels);
+        for label in self.config.labels.iter().map(toml::Spanned::get_ref) {
+            let name = &label.name.0;
+            if let (Some(value), Some(known)) = (labels.extra.get(name), self.values.get(name))
+                && !known.contains_key(value)
+                && known.len() - usize::from(known.contains_key(OTHER)) >= label.max_values
+            {
+                capped.to_mut().extra.insert(name.clone(), OTHER.into());
+            }
+        }
+        capped
+    }
+
+    fn promotion_ns(&self) -> u64 {
+        let taken = self.own_rows().saturating_sub(self.open_slots());
+        PROMOTION_NS << (6 * taken / self.reserve().max(1)).min(6)
+    }
+
+    /// Adds to the recent CPU time of a label set that is in `other`, and returns it.
+    fn weigh(&mut self, labels: &Arc<Labels>, cpu_ns: u64) -> u64 {
+        if self.candidates.len() >= MAX_CANDIDATES {
+            super::ranking::keep_heavier_half(&mut self.candidates);
+        }
+        let weight_ns = self.candidates.entry(labels.clone()).or_default();
+        *weight_ns += cpu_ns;
+        *weight_ns
+    }
+
+    /// Expires idle rows and makes room for promotions. Call it after each sweep, which has
+    /// credited time to every row with a live process.
+    pub fn maintain(&mut self, now_ns: u64) {
+        if now_ns >= self.period_began_ns + PERIOD_NS {
+            self.period_began_ns = now_ns;
+            self.candidates.values_mut().for_each(|weight_ns| *weight_ns /= 2);
+            self.candidates.retain(|_, weight_ns| *weight_ns > 0);
+            for row in self.rows.values_mut() {
+                row.weight_ns /= 2;
+                if !self.config.series.keeps_peaks {
+                    row.peak_bytes.rotate_right(1);
+                    row.peak_bytes[0] = 0;
+                }
+            }
+        }
+
+        let retired = self.rows.values().filter(|row| row.retired).count();
+        let wanted = self.open_slots() + self.reserve() / 2;
+        let excess = self.own_rows().saturating_sub(retired + wanted);
+        if excess > 0 {
+            let open =
+                self.rows.iter_mut().filter(|(labels, row)| *labels.cmd != *OTHER && !row.retired);
+            let mut open: Vec<&mut Row> = open.map(|(_, row)| row).collect();
+            open.sort_unstable_by_key(|row| (row.weight_ns, row.changed_ns));
+            open.into_iter().take(excess).for_each(|row| row.retired = true);
+        }
+
+        let expire_after_ns = nanos(self.config.series.expire_after);
+        self.rows.retain(|labels, row| {
+            let idle = row.changed_ns < now_ns && now_ns - row.changed_ns >= expire_after_ns;
+            let goes = (idle || row.retired)
+                && self.readers.have_seen(row.born_ns, row.changed_ns, now_ns);
+            if goes {
+                self.service_buckets -= usize::from(is_service_bucket(labels));
+                for (name, value) in &labels.extra {
+                    let known = self.values.entry(name.clone()).or_default();
+                    known.entry(value.clone()).and_modify(|rows| *rows -= 1);
+                    known.retain(|_, rows| *rows > 0);
+                }
+            }
+            !goes
+        });
+    }
+
+    /// The rows as `reader` is to see them; `None` for one that is not fetching `/metrics`.
+    /// Also returns the time after which a series is new to that reader.
+    pub fn report(&mut self, reader: Option<Reader>, now_ns: u64) -> (Vec<CommandRow>, u64) {
+        // Later than any change made for this report.
+        let new_after_ns = reader.map_or(u64::MAX, |reader| self.readers.visit(reader, now_ns + 1));
+        let new_after_ns = if self.config.series.first_zero { new_after_ns } else { u64::MAX };
+        let timing = self.config.histogram.duration.is_some();
+        let rows = self.rows.iter_mut().map(|(labels, row)| {
+            let is_new = row.born_ns >= new_after_ns;
+            let durations = row.durations.as_ref().filter(|_| timing);
+            CommandRow {
+                labels: labels.clone(),
+                born_ns: row.born_ns,
+                totals: if is_new { Totals::default() } else { row.totals },
+                running: std::mem::take(&mut row.running),
+                resident_bytes: std::mem::take(&mut row.resident_bytes),
+                max_rss_bytes: row.peak_bytes.into_iter().max().filter(|bytes| *bytes > 0),
+                durations: durations.map(|durations| durations.shown(is_new)),
+            }
+        });
+        let mut rows: Vec<CommandRow> = rows.collect();
+        rows.sort_unstable_by(|a, b| a.labels.cmp(&b.labels));
+        (rows, new_after_ns)
+    }
+}
+
+#[cfg(test)]
+mod tests;

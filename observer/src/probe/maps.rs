@@ -1,0 +1,183 @@
+//! The daemon's side of the probes' maps.
+
+use super::Probes;
+use crate::text;
+use anyhow::Result;
+use aya::maps::{IterableMap, lpm_trie};
+use observer_common::{
+    ENV_NAME_MAX, Entry, Key, LOSSES_LEN, Loss, Origin, Overflow, StoredCommand,
+};
+use std::os::fd::{AsFd, AsRawFd};
+
+/// Lets aya copy a shared record to and from a map.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Plain<T>(pub T);
+
+#[expect(unsafe_code, reason = "aya has a marker trait of its own for plain data")]
+// SAFETY: bytemuck has checked that any bytes are a `T`, and that it has no padding.
+unsafe impl<T: bytemuck::Pod> aya::Pod for Plain<T> {}
+
+/// The `reason` label of each [`Loss`].
+pub fn loss_name(index: usize) -> &'static str {
+    const NAMES: [(Loss, &str); LOSSES_LEN] = [
+        (Loss::RingFull, "ring_full"),
+        (Loss::ProcessMapFull, "process_map_full"),
+        (Loss::CommandMapFull, "command_map_full"),
+        (Loss::OverflowMapFull, "overflow_map_full"),
+        (Loss::CgroupMapFull, "cgroup_map_full"),
+        (Loss::CgroupPathTruncated, "cgroup_path_truncated"),
+        (Loss::ArgumentsTruncated, "arguments_truncated"),
+        (Loss::EnvironmentTruncated, "environment_truncated"),
+        (Loss::ExecMissed, "exec_missed"),
+    ];
+    NAMES.iter().find(|(loss, _)| *loss as usize == index).map_or("unknown", |(_, name)| name)
+}
+
+/// The kernel restarts a walk whose current key is deleted, so a walk under churn needs an end.
+const MAX_WALK: usize = 1 << 20;
+
+impl Probes {
+    /// Replaces the variables that may leave the kernel.
+    pub fn allow_env(&mut self, names: &[&str]) -> Result<()> {
+        let key = |name: &&str| {
+            let (prefix, mut bytes) = (format!("{name}="), [0; ENV_NAME_MAX]);
+            bytes[..prefix.len()].copy_from_slice(prefix.as_bytes());
+            lpm_trie::Key::new(prefix.len() as u32 * 8, bytes)
+        };
+        let keys: Vec<_> = names.iter().map(key).collect();
+        for old in self.env_names.keys().collect::<Result<Vec<_>, _>>()? {
+            if !keys.iter().any(|key| key.data() == old.data()) {
+                self.env_names.remove(&old)?;
+            }
+        }
+        keys.iter().try_for_each(|key| self.env_names.insert(key, 1, 0))?;
+        Ok(self.env_count.set(0, keys.len() as u32, 0)?)
+    }
+
+    /// By [`Loss`].
+    pub fn losses(&self) -> [u64; LOSSES_LEN] {
+        self.state.get(&0, 0).map(|state| state.0.losses).unwrap_or_default()
+    }
+
+    /// The path of a cgroup in the scope.
+    pub fn cgroup_path(&self, id: u64) -> Option<String> {
+        let Plain(cgroup) = self.cgroups.get(&id, 0).ok()?;
+        let path = &cgroup.path[..cgroup.path.len().min(cgroup.len as usize)];
+        Some(if path.is_empty() { "/".to_owned() } else { text::until_nul(path).into_owned() })
+    }
+
+    pub fn cgroup_ids(&self) -> Vec<u64> {
+        self.cgroups.keys().take(MAX_WALK).flatten().collect()
+    }
+
+    /// The probes read its path again if they meet it again.
+    pub fn forget_cgroup(&mut self, id: u64) {
+        let _ = self.cgroups.remove(&id);
+    }
+
+    /// Removes and returns the commands that did not fit in the ring.
+    pub fn take_commands(&mut self) -> Vec<StoredCommand> {
+        let found: Vec<_> = self.commands.iter().take(MAX_WALK).flatten().collect();
+        for (context, _) in &found {
+            let _ = self.commands.remove(context);
+        }
+        found.into_iter().map(|(_, Plain(stored))| stored).collect()
+    }
+
+    /// The entries of the process map that `keep` accepts, read in batches: a walk by keys would
+    /// start over whenever a process ended under it.
+    pub fn entries(&self, keep: impl Fn(&Entry) -> bool) -> Vec<Entry> {
+        const BATCH: usize = 256;
+        let (mut keys, mut values) =
+            ([Key::default(); BATCH], vec![<Entry as bytemuck::Zeroable>::zeroed(); BATCH]);
+        let (mut kept, mut position, mut resume) = (Vec::<Entry>::new(), 0u32, 0);
+        loop {
+            let mut attributes = [
+                resume,
+                &raw mut position as u64,
+                keys.as_mut_ptr() as u64,
+                values.as_mut_ptr() as u64,
+                pair(BATCH as u32, fd_of(&self.processes)),
+            ];
+            #[expect(unsafe_code, reason = "aya has no batch lookup")]
+            // SAFETY: `keys` and `values` have room for a batch of this map's, and `position` is
+            // the size of a hash map's batch token.
+            let more = unsafe { bpf(LOOKUP_BATCH, &mut attributes) };
+            let count = bytemuck::cast::<u64, [u32; 2]>(attributes[4])[0] as usize;
+            kept.extend(
+                values.iter().take(count).filter(|entry| entry.reading.key.pid != 0 && keep(entry)),
+            );
+            if !more {
+                return kept;
+            }
+            resume = &raw const position as u64;
+        }
+    }
+
+    /// The CPU time of a process that has exited, if the probes have had a second look at it.
+    pub fn later_runtime_ns(&self, key: Key) -> Option<u64> {
+        let Plain(entry) = self.processes.get(&Plain(key), 0).ok()?;
+        (entry.reading.key == key).then_some(entry.later_runtime_ns)
+    }
+
+    /// Marks the entry of a process that has exited, and says whether it was still there.
+    pub fn mark_reported(&mut self, entry: Entry) -> bool {
+        const ONLY_IF_PRESENT: u64 = 2;
+        let marked = Entry { reported: 1, exit_unsent: 0, ..entry };
+        self.processes.insert(Plain(entry.reading.key), Plain(marked), ONLY_IF_PRESENT).is_ok()
+    }
+
+    pub fn remove_entry(&mut self, key: Key) {
+        let _ = self.processes.remove(&Plain(key));
+    }
+
+    /// The sums of processes that the ring had no room for. They only rise, until they are taken.
+    pub fn overflow(&self) -> Vec<(Origin, Overflow)> {
+        self.overflow
+            .iter()
+            .take(MAX_WALK)
+            .flatten()
+            .map(|(origin, sum)| (origin.0, sum.0))
+            .collect()
+    }
+
+    /// Removes a sum and returns its last value, in one step.
+    pub fn take_overflow(&mut self, origin: &Origin) -> Option<Overflow> {
+        let mut sum = Overflow::default();
+        let mut attributes = [
+            pair(fd_of(&self.overflow), 0),
+            std::ptr::from_ref(origin) as u64,
+            &raw mut sum as u64,
+            0,
+        ];
+        #[expect(unsafe_code, reason = "aya has no lookup-and-delete for hash maps")]
+        // SAFETY: `origin` and `sum` are this map's key and value.
+        let found = unsafe { bpf(LOOKUP_AND_DELETE, &mut attributes) };
+        found.then_some(sum)
+    }
+}
+
+const LOOKUP_AND_DELETE: libc::c_long = 21;
+const LOOKUP_BATCH: libc::c_long = 24;
+
+fn fd_of<K: aya::Pod, V>(map: &impl IterableMap<K, V>) -> u32 {
+    map.map().fd().as_fd().as_raw_fd() as u32
+}
+
+/// Two 32-bit members of a `bpf_attr`.
+fn pair(first: u32, second: u32) -> u64 {
+    bytemuck::cast([first, second])
+}
+
+/// Runs a `bpf` command, and says whether it succeeded.
+///
+/// # Safety
+///
+/// Each address in `attributes` must be valid for what `command` does with it.
+#[expect(unsafe_code, reason = "a system call")]
+unsafe fn bpf(command: libc::c_long, attributes: &mut [u64]) -> bool {
+    let (address, len) = (attributes.as_mut_ptr(), size_of_val(attributes));
+    // SAFETY: the kernel stays within `attributes`, and the caller vouches for the rest.
+    unsafe { libc::syscall(libc::SYS_bpf, command, address, len) == 0 }
+}

@@ -1,0 +1,14 @@
+//! Loads and attaches the probes, and reads what they record.
+
+pub mod btf;
+mod load;
+mod maps;
+pub mod preflight;
+mod record;
+pub mod scope;
+
+pub use load::{Options, Probes, SharedEbpf};
+pub use maps::loss_name;
+pub use record::Record;
+#[cfg(any(test, fuzzing))]
+pub use record::readings_of_sweep;

@@ -1,0 +1,214 @@
+//! Unwinds and names machine code, in processes that may be long gone.
+
+mod cfi;
+mod debug_files;
+mod debuginfod;
+pub mod elf;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
+mod kernel;
+mod module;
+mod modules;
+mod perf_maps;
+mod registers;
+mod spaces;
+mod symbols;
+mod unwind;
+
+pub use spaces::Mapping;
+pub use unwind::Step;
+
+use super::{
+    interpreters::{Interpreters, may_hold_interpreter},
+    model::{Frame, Place, Profile, TRUNCATED},
+    procs::Procs,
+    sampler::{Change, Tick},
+};
+use crate::host::clock::now_ns;
+use kernel::Kernel;
+use modules::Modules;
+use perf_maps::PerfMaps;
+use registers::Registers;
+use spaces::{Backing, Space, Spaces};
+use std::{os::unix::ffi::OsStrExt, sync::Arc, time::Instant};
+use symbols::Symbols;
+use unwind::Unwinder;
+
+const FILES_MISSED: &str = "some binaries could not be read, and their frames are shown as [NAME]: \
+    they were deleted or overwritten too soon, or the observer lacks CAP_SYS_PTRACE and \
+    CAP_DAC_READ_SEARCH";
+
+/// Turns ticks into frames.
+pub struct Stacks {
+    procs: Procs,
+    spaces: Spaces,
+    modules: Modules,
+    perf_maps: PerfMaps,
+    kernel: Kernel,
+    interpreters: Interpreters,
+    /// Processes that have just mapped what may be an interpreter.
+    candidates: Vec<u32>,
+    steps: Vec<Step>,
+}
+
+impl Stacks {
+    pub fn new(procs: Procs, interpreters: Interpreters) -> Self {
+        let runs_interpreter = |pid: &u32| {
+            let executable = procs.visit(*pid).and_then(|process| process.executable());
+            executable.is_some_and(|path| may_hold_interpreter(&path))
+        };
+        let mut stacks = Self {
+            candidates: procs.pids().into_iter().filter(runs_interpreter).collect(),
+            kernel: Kernel::read(&procs.procfs),
+            procs,
+            spaces: Spaces::default(),
+            modules: Modules::new(),
+            perf_maps: PerfMaps::default(),
+            interpreters,
+            steps: Vec::new(),
+        };
+        stacks.inspect_candidates();
+        stacks
+    }
+
+    pub fn apply(&mut self, time_ns: u64, change: Change) {
+        if let Change::Map { pid, mapping } = &change
+            && is_named_like_interpreter(mapping)
+        {
+            self.candidates.push(*pid);
+        }
+        self.spaces.apply(&self.procs, time_ns, change);
+    }
+
+    /// Finds interpreters before they are sampled, so that their first samples have frames. Says
+    /// whether there were any candidates.
+    pub fn inspect_candidates(&mut self) -> bool {
+        self.candidates.dedup();
+        let any = !self.candidates.is_empty();
+        for pid in std::mem::take(&mut self.candidates) {
+            let Some(image) = self.procs.visit(pid).and_then(|p| p.image()) else { continue };
+            let time_ns = now_ns();
+            let space = self.spaces.known(&self.procs, pid, time_ns);
+            // It may have exec'd since the last change that has been applied.
+            if space.find(image.start_code).is_some() && space.image.is_none_or(|i| i == image) {
+                space.image = Some(image);
+                inspect(
+                    &self.procs,
+                    &mut self.modules,
+                    &mut self.interpreters,
+                    space,
+                    pid,
+                    time_ns,
+                );
+            }
+        }
+        any
+    }
+
+    /// Outermost first.
+    pub fn frames(&mut self, tick: &Tick) -> Arc<[Arc<Frame>]> {
+        let mut frames = Vec::with_capacity(64);
+        if tick.sample.image.end_code != 0 && !self.add_user_frames(tick, &mut frames) {
+            frames.insert(0, TRUNCATED.clone());
+        }
+        for (depth, address) in tick.kernel.iter().enumerate().rev() {
+            let is_return = u64::from(depth > 0);
+            frames.push(self.kernel.frame(u64::from_ne_bytes(*address).wrapping_sub(is_return)));
+        }
+        if frames.is_empty() {
+            frames.push(TRUNCATED.clone());
+        }
+        frames.into()
+    }
+
+    /// Says whether they reach the thread's start.
+    fn add_user_frames(&mut self, tick: &Tick, frames: &mut Vec<Arc<Frame>>) -> bool {
+        let Self { procs, spaces, modules, perf_maps, interpreters, steps, .. } = self;
+        let sample = tick.sample;
+        let (pid, time_ns) = (sample.key.pid, sample.time_ns);
+        let pc = Registers::from_saved(&sample.registers).pc();
+        let space = spaces.sampled(procs, pid, time_ns, sample.image, pc);
+        if !space.inspected {
+            inspect(procs, modules, interpreters, space, pid, time_ns);
+        }
+        steps.clear();
+        let is_whole = Unwinder { procs, modules, perf_maps, space, tick }.unwind(steps);
+        interpreters.add_frames(procs, tick, steps, frames).unwrap_or_else(|| {
+            frames.extend(steps.drain(..).rev().map(|step| step.frame));
+            is_whole
+        })
+    }
+
+    /// No sample from before `time_ns` is still to come.
+    pub fn expire(&mut self, time_ns: u64) {
+        self.spaces.expire(time_ns);
+        self.modules.shrink(time_ns);
+        self.interpreters.expire(time_ns);
+    }
+
+    /// What has gone wrong since the last call, in words for the user.
+    pub fn take_notes(&mut self) -> Vec<String> {
+        let mut notes = self.interpreters.take_notes();
+        if self.kernel.is_hidden() {
+            notes.push(kernel::HIDDEN.into());
+        }
+        if std::mem::take(&mut self.modules.misses) > 0 {
+            notes.push(FILES_MISSED.into());
+        }
+        notes
+    }
+
+    pub fn is_fetching(&self) -> bool {
+        self.modules.debuginfod.as_ref().is_some_and(|debuginfod| debuginfod.is_busy())
+    }
+
+    /// Names the frames of `profiles` from the debug files that have arrived by `deadline`.
+    pub fn use_fetched(&mut self, profiles: &mut [&mut Profile], deadline: Instant) {
+        while let Some(debuginfod) = &mut self.modules.debuginfod
+            && let Some(build_id) = debuginfod.arrival(deadline)
+        {
+            let mut symbols = Symbols::default();
+            debuginfod.add_cached(&mut symbols, &build_id);
+            symbols.seal();
+            let rename = |frame: &Frame| {
+                let Place::Native { binary, address, stripped: true } = &frame.place else {
+                    return None;
+                };
+                let (start, name) =
+                    symbols.find(*address).filter(|_| binary.build_id == build_id)?;
+                Some(Frame::native(binary, start, &name))
+            };
+            profiles.iter_mut().for_each(|profile| profile.rename(rename));
+            self.modules.add_fetched(&build_id);
+        }
+    }
+}
+
+fn is_named_like_interpreter(mapping: &Mapping) -> bool {
+    matches!(&mapping.backing, Backing::File(file)
+        if may_hold_interpreter(file.path.as_os_str().as_bytes()))
+}
+
+/// Looks for an interpreter in a process's executable, and in libraries with a telling name.
+fn inspect(
+    procs: &Procs,
+    modules: &mut Modules,
+    interpreters: &mut Interpreters,
+    space: &mut Space,
+    pid: u32,
+    time_ns: u64,
+) {
+    space.inspected = true;
+    let Some(image) = space.image else { return };
+    let witnesses = [pid, space.ancestors[0], space.ancestors[1]];
+    for mapping in space.mappings() {
+        let is_executable = mapping.range.contains(&image.start_code);
+        if (is_executable || is_named_like_interpreter(mapping))
+            && let Some(module) = modules.get(procs, witnesses, mapping, time_ns)
+            && let Some(runtime) = &module.runtime
+            && let Some(bias) = module.bias(mapping.range.start, mapping.offset)
+        {
+            return interpreters.register(image, runtime, bias, time_ns);
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! What is kept of one binary: enough to unwind and name its frames once the file is gone.
+
+use super::{
+    cfi::{Cfi, Rule},
+    debug_files,
+    debuginfod::Debuginfod,
+    elf::{Elf, Segment, Source},
+    symbols::Symbols,
+};
+use crate::profile::{
+    interpreters::Runtime,
+    model::{Binary, Frame, printable},
+    procs::Root,
+};
+use foldhash::HashMap;
+use std::{path::Path, sync::Arc};
+
+/// Past this many bytes of sites, they are all worked out anew.
+const SITES_SIZE_MAX: usize = 4 << 20;
+const SEGMENTS_MAX: usize = 32;
+
+/// What is known of one instruction.
+pub struct Site {
+    pub frame: Arc<Frame>,
+    pub rule: Option<Rule>,
+}
+
+pub struct Module {
+    pub binary: Arc<Binary>,
+    /// The interpreter that it holds.
+    pub runtime: Option<Runtime>,
+    /// Its own symbols were stripped, and none have been found.
+    pub lacks_symbols: bool,
+    pub used_ns: u64,
+    code: Vec<Segment>,
+    cfi: Cfi,
+    symbols: Symbols,
+    sites: HashMap<u64, Site>,
+    sites_size: usize,
+}
+
+impl Module {
+    /// `None` if it is no ELF file. Debug files are looked for under `roots`.
+    pub fn read(
+        source: &Source,
+        path: &Path,
+        roots: &[Root],
+        debuginfod: Option<&Debuginfod>,
+    ) -> Option<Self> {
+        let elf = Elf::parse(source)?;
+        let binary = Binary { path: printable(&path.to_string_lossy()), build_id: elf.build_id() };
+        let cfi = Cfi::read(&elf).unwrap_or_default();
+        let runtime = Runtime::detect(&elf);
+        let mut symbols = Symbols::default();
+        symbols.add_all(&elf);
+        let has_symbols = elf.has_full_symbols()
+            || debug_files::add_separate(&mut symbols, &elf, path, roots)
+            || debuginfod.is_some_and(|server| server.add_cached(&mut symbols, &binary.build_id))
+            || debug_files::add_embedded(&mut symbols, &elf).is_some();
+        symbols.seal();
+        Some(Self {
+            binary: Arc::new(binary),
+            runtime,
+            lacks_symbols: !has_symbols,
+            used_ns: 0,
+            code: elf.segments().filter(|segment| segment.executable).take(SEGMENTS_MAX).collect(),
+            cfi,
+            symbols,
+            sites: HashMap::default(),
+            sites_size: 0,
+        })
+    }
+
+    pub fn size(&self) -> usize {
+        size_of::<Self>() + 4096 + self.cfi.size() + self.symbols.size() + self.sites_size
+    }
+
+    /// The address, as the file counts them, of the code at `offset` in it.
+    pub fn address_of(&self, offset: u64) -> Option<u64> {
+        self.code.iter().find_map(|segment| {
+            let into = offset.checked_sub(segment.offset).filter(|at| *at < segment.file_size)?;
+            segment.address.checked_add(into)
+        })
+    }
+
+    /// What to add to the file's addresses in a process that maps its code from `offset` at `start`.
+    pub fn bias(&self, start: u64, offset: u64) -> Option<u64> {
+        let segment = self.code.iter().find(|s| offset < s.offset.saturating_add(s.file_size))?;
+        Some(start.wrapping_sub(offset).wrapping_add(segment.offset).wrapping_sub(segment.address))
+    }
+
+    pub fn site(&mut self, address: u64) -> (&Site, &Cfi) {
+        if self.sites_size > SITES_SIZE_MAX {
+            (self.sites, self.sites_size) = Default::default();
+        }
+        let site = self.sites.entry(address).or_insert_with(|| {
+            let start = self.cfi.function_start(address);
+            let rule = self.cfi.rule(address);
+            let frame = match self.symbols.find(address).or_else(|| self.symbols.find(start?)) {
+                _ if rule.as_ref().is_some_and(|rule| rule.is_signal) => Frame::marker("[signal]"),
+                Some((start, name)) => Frame::native(&self.binary, start, &name),
+                None => Frame::unnamed(&self.binary, start.unwrap_or(address), self.lacks_symbols),
+            };
+            self.sites_size += 256 + frame.name.len() + rule.as_ref().map_or(0, Rule::size);
+            Site { frame, rule }
+        });
+        (site, &self.cfi)
+    }
+
+    /// Takes the symbols that a debuginfod server has sent.
+    pub fn add_fetched(&mut self, debuginfod: &Debuginfod) {
+        self.lacks_symbols &= !debuginfod.add_cached(&mut self.symbols, &self.binary.build_id);
+        self.symbols.seal();
+        (self.sites, self.sites_size) = Default::default();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::profile::native::{fuzz::parse_binary, modules::own_vdso};
+    use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(5), ..Default::default() })]
+
+        #[test]
+        fn a_damaged_file_is_refused_or_read_within_bounds(
+            damage in vec((any::<prop::sample::Index>(), any::<u8>()), 0..400),
+            kept in 0.5..4.0,
+        ) {
+            let mut bytes = own_vdso().expect("the vDSO is readable");
+            for (at, byte) in damage {
+                *at.get_mut(&mut bytes) = byte;
+            }
+            bytes.truncate((bytes.len() as f64 * kept) as usize);
+            parse_binary(&bytes);
+        }
+    }
+}

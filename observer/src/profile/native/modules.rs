@@ -1,0 +1,215 @@
+//! Finds the file behind a mapping, and keeps a bounded set of the modules that were read.
+
+use super::{
+    debuginfod::Debuginfod,
+    elf::Source,
+    module::Module,
+    spaces::{Backing, Inode, MappedFile, Mapping},
+};
+use crate::{
+    host::clock::now_ns,
+    model::SECOND_NS,
+    profile::procs::{Located, Process, Procs, Root},
+};
+use foldhash::HashMap;
+use std::{
+    fs::{self, File},
+    os::unix::fs::{FileExt, MetadataExt},
+    time::{Duration, SystemTime},
+};
+
+/// Past this many bytes, modules that have not been used lately are dropped.
+const SIZE_TARGET: usize = 40 << 20;
+/// Past this many, no more are read until some fall out of use. Dropping modules that are in use
+/// would mean reading them over and over.
+const SIZE_MAX: usize = 160 << 20;
+const LATELY_NS: u64 = 2 * SECOND_NS;
+const MODULES_MAX: usize = 512;
+const SIGHTINGS_MAX: usize = 512;
+
+/// The contents of a file, which can be overwritten in place.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Version {
+    device: u64,
+    inode: u64,
+    size: u64,
+    modified: SystemTime,
+}
+
+impl Version {
+    const VDSO: Self = Self { device: 0, inode: 0, size: 0, modified: SystemTime::UNIX_EPOCH };
+
+    fn of(file: &MappedFile, found: &Located) -> Option<Self> {
+        let (device, inode, _) = file.inode;
+        let metadata = &found.metadata;
+        // Overlayfs may put the number of the layer in the inode's upper bits.
+        let is_same = (metadata.dev(), metadata.ino()) == (device, inode)
+            || metadata.ino() as u32 == inode as u32 && found.hides_its_device();
+        let (size, modified) = (metadata.len(), metadata.modified().ok()?);
+        is_same.then_some(Self { device, inode, size, modified })
+    }
+
+    fn is_newer_than(&self, time_ns: u64) -> bool {
+        let ago = Duration::from_nanos(now_ns().saturating_sub(time_ns));
+        // A time in the future says only that some clock is wrong.
+        self.modified.elapsed().is_ok_and(|age| age < ago)
+    }
+}
+
+/// A process, then others that are likely to share its view of the file system; 0 for none.
+pub type Witnesses = [u32; 3];
+
+pub struct Modules {
+    pub debuginfod: Option<Debuginfod>,
+    /// `None` for a file that is not ELF.
+    modules: HashMap<Version, Option<Box<Module>>>,
+    /// What each file held when it was last looked at, and when that was.
+    sightings: HashMap<Inode, (Version, u64)>,
+    /// How many times a file could not be found, or there was no room for it.
+    pub misses: u64,
+}
+
+impl Modules {
+    pub fn new() -> Self {
+        let debuginfod = Debuginfod::from_environment();
+        Self { debuginfod, modules: <_>::default(), sightings: <_>::default(), misses: 0 }
+    }
+
+    pub fn all(&mut self) -> impl Iterator<Item = &mut Module> {
+        self.modules.values_mut().flatten().map(|module| &mut **module)
+    }
+
+    pub fn add_fetched(&mut self, build_id: &str) {
+        let modules = self.modules.values_mut().flatten();
+        for module in modules.filter(|module| module.binary.build_id == build_id) {
+            self.debuginfod.as_ref().inspect(|debuginfod| module.add_fetched(debuginfod));
+        }
+    }
+
+    pub fn get(
+        &mut self,
+        procs: &Procs,
+        witnesses: Witnesses,
+        mapping: &Mapping,
+        time_ns: u64,
+    ) -> Option<&mut Module> {
+        let version = match &mapping.backing {
+            Backing::Anonymous => return None,
+            Backing::Vdso => Some(Version::VDSO),
+            Backing::File(file) => {
+                *file.version.get_or_init(|| self.identify(procs, witnesses, mapping, file))
+            }
+        };
+        let is_ready = version.is_some_and(|version| {
+            self.modules.contains_key(&version)
+                || self.read(procs, witnesses, mapping, version, time_ns).is_some()
+        });
+        self.misses += u64::from(!is_ready);
+        let module = self.modules.get_mut(&version?)?.as_mut()?;
+        module.used_ns = time_ns;
+        Some(module)
+    }
+
+    /// What the file held when it was mapped. One look serves all that mapped it before.
+    fn identify(
+        &mut self,
+        procs: &Procs,
+        witnesses: Witnesses,
+        mapping: &Mapping,
+        file: &MappedFile,
+    ) -> Option<Version> {
+        let last = self.sightings.get(&file.inode).copied();
+        let version = match last {
+            Some((version, seen_ns)) if seen_ns >= file.mapped_ns => version,
+            _ => {
+                let seen_ns = now_ns();
+                let found = find(procs, witnesses, mapping, file).map(|(_, version)| version);
+                let version = found.or(last.map(|(version, _)| version))?;
+                if self.sightings.len() >= SIGHTINGS_MAX {
+                    self.sightings.clear();
+                }
+                self.sightings.insert(file.inode, (version, seen_ns));
+                version
+            }
+        };
+        (!version.is_newer_than(file.mapped_ns)).then_some(version)
+    }
+
+    fn read(
+        &mut self,
+        procs: &Procs,
+        witnesses: Witnesses,
+        mapping: &Mapping,
+        version: Version,
+        time_ns: u64,
+    ) -> Option<()> {
+        if self.shrink(time_ns) > SIZE_MAX {
+            return None;
+        }
+        let module = match &mapping.backing {
+            Backing::File(file) => {
+                let (found, _) =
+                    find(procs, witnesses, mapping, file).filter(|f| f.1 == version)?;
+                let own_root = witnesses.iter().find_map(|pid| visit(procs, *pid)?.root());
+                let roots: Vec<Root> = own_root.into_iter().chain(procs.host_root()).collect();
+                let source = Source::new(found.open().ok()?);
+                Module::read(&source, &file.path, &roots, self.debuginfod.as_ref())
+            }
+            _ => Module::read(&Source::from_bytes(own_vdso()?), "[vdso]".as_ref(), &[], None),
+        };
+        if let (Some(module), Some(debuginfod)) = (&module, &mut self.debuginfod)
+            && module.lacks_symbols
+        {
+            debuginfod.request(&module.binary.build_id);
+        }
+        self.modules.insert(version, module.map(Box::new));
+        Some(())
+    }
+
+    /// Drops the modules that were used longest ago, as far as needed. Returns the size left.
+    pub fn shrink(&mut self, time_ns: u64) -> usize {
+        let mut size: usize = self.all().map(|module| module.size()).sum();
+        while size > SIZE_TARGET || self.modules.len() >= MODULES_MAX {
+            let used_ns = |module: &Option<Box<Module>>| module.as_ref().map_or(0, |m| m.used_ns);
+            let ages = self.modules.iter().map(|(version, module)| (*version, used_ns(module)));
+            let Some((oldest, used_ns)) = ages.min_by_key(|(_, used_ns)| *used_ns) else { break };
+            if used_ns + LATELY_NS > time_ns && self.modules.len() < MODULES_MAX {
+                break;
+            }
+            size -= self.modules.remove(&oldest).flatten().map_or(0, |module| module.size());
+        }
+        size
+    }
+}
+
+fn visit(procs: &Procs, pid: u32) -> Option<Process> {
+    procs.visit(Some(pid).filter(|pid| *pid != 0)?)
+}
+
+/// Looks in the process, in the roots of its witnesses and on the host, for that very inode.
+fn find(
+    procs: &Procs,
+    witnesses: Witnesses,
+    mapping: &Mapping,
+    file: &MappedFile,
+) -> Option<(Located, Version)> {
+    let check = |found: Option<Located>| found.and_then(|f| Version::of(file, &f).map(|v| (f, v)));
+    let under = |root: Option<Root>| check(root?.locate(&file.path));
+    let through = |process: Process| {
+        check(process.mapped_file(mapping.range.start, mapping.range.end))
+            .or_else(|| under(process.root()))
+    };
+    let witnessed = witnesses.iter().find_map(|pid| through(visit(procs, *pid)?));
+    witnessed.or_else(|| under(procs.host_root()))
+}
+
+/// Every 64-bit process has the same one.
+pub fn own_vdso() -> Option<Vec<u8>> {
+    let maps = fs::read_to_string("/proc/self/maps").ok()?;
+    let range = maps.lines().find(|line| line.ends_with("[vdso]"))?.split(' ').next()?;
+    let (start, end) = range.split_once('-')?;
+    let (start, end) = (u64::from_str_radix(start, 16).ok()?, u64::from_str_radix(end, 16).ok()?);
+    let mut bytes = vec![0; (end - start) as usize];
+    File::open("/proc/self/mem").ok()?.read_exact_at(&mut bytes, start).ok()?;
+    Some(bytes)
+}

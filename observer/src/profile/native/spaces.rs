@@ -1,0 +1,299 @@
+//! What code each process has mapped where, as of the sample that is being unwound.
+
+use super::modules::Version;
+use crate::{
+    host::clock::now_ns,
+    model::SECOND_NS,
+    profile::{procs::Procs, sampler::Change},
+};
+use foldhash::HashMap;
+use observer_common::Image;
+use std::{
+    ffi::OsStr,
+    ops::Range,
+    os::unix::ffi::OsStrExt,
+    path::PathBuf,
+    sync::{Arc, OnceLock},
+};
+
+/// A process that has been forgotten is read from procfs again when it is next sampled.
+const SPACES_MAX: usize = 4096;
+const MAPPINGS_MAX: usize = 4096;
+/// Over all processes, not counting those that a fork still shares.
+const ALL_MAPPINGS_MAX: usize = 100_000;
+/// The kernel reports an exit before the process has let go of its memory.
+const KEPT_AFTER_EXIT_NS: u64 = SECOND_NS / 2;
+
+/// Device, inode number and generation, which is 0 if unknown.
+pub type Inode = (u64, u64, u64);
+
+pub struct MappedFile {
+    /// Within the root that the process had.
+    pub path: PathBuf,
+    pub inode: Inode,
+    pub mapped_ns: u64,
+    /// What the file held then, once that has been asked.
+    pub version: OnceLock<Option<Version>>,
+}
+
+#[derive(Clone)]
+pub enum Backing {
+    File(Arc<MappedFile>),
+    Vdso,
+    Anonymous,
+}
+
+#[derive(Clone)]
+pub struct Mapping {
+    pub range: Range<u64>,
+    pub offset: u64,
+    pub backing: Backing,
+}
+
+impl Mapping {
+    pub fn new(range: Range<u64>, offset: u64, inode: Inode, path: &[u8], mapped_ns: u64) -> Self {
+        let path = path.strip_suffix(b" (deleted)").unwrap_or(path);
+        let backing = match path {
+            b"[vdso]" => Backing::Vdso,
+            b"/dev/zero" | b"//anon" => Backing::Anonymous,
+            [b'/', ..] => {
+                let path = OsStr::from_bytes(path).into();
+                Backing::File(Arc::new(MappedFile {
+                    path,
+                    inode,
+                    mapped_ns,
+                    version: <_>::default(),
+                }))
+            }
+            _ => Backing::Anonymous,
+        };
+        Self { range, offset, backing }
+    }
+
+    /// A line of `/proc/PID/maps`, if it is executable.
+    pub fn parse(line: &[u8], now_ns: u64) -> Option<Self> {
+        let mut fields = line.splitn(6, |byte| *byte == b' ');
+        let mut text = || str::from_utf8(fields.next()?).ok();
+        let hex = |digits| u64::from_str_radix(digits, 16).ok();
+        let (start, end) = text()?.split_once('-')?;
+        text().filter(|access| access.contains('x'))?;
+        let offset = hex(text()?)?;
+        let (major, minor) = text()?.split_once(':')?;
+        let device = rustix::fs::makedev(hex(major)? as u32, hex(minor)? as u32);
+        let inode = (device, text()?.parse().ok()?, 0);
+        let path = fields.next().unwrap_or_default().trim_ascii_start();
+        Some(Self::new(hex(start)?..hex(end)?, offset, inode, path, now_ns))
+    }
+
+    fn part(&self, range: Range<u64>) -> Self {
+        let offset = self.offset.wrapping_add(range.start - self.range.start);
+        Self { range, offset, backing: self.backing.clone() }
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Space {
+    /// Executable ones only, in order and apart.
+    mappings: Arc<Vec<Mapping>>,
+    /// `None` between an exec and the next sample.
+    pub image: Option<Image>,
+    /// Its parent and grandparent, or 0. They often outlive it, in the same mount namespace.
+    pub ancestors: [u32; 2],
+    /// Whether it has been searched for an interpreter since it last mapped a file.
+    pub inspected: bool,
+    /// It may lack mappings, so procfs knows better.
+    stale: bool,
+    read_ns: u64,
+    used_ns: u64,
+    exited: bool,
+}
+
+impl Space {
+    pub fn mappings(&self) -> &[Mapping] {
+        &self.mappings
+    }
+
+    pub fn find(&self, address: u64) -> Option<&Mapping> {
+        let at = self.mappings.partition_point(|mapping| mapping.range.end <= address);
+        self.mappings.get(at).filter(|mapping| mapping.range.start <= address)
+    }
+
+    /// The kernel reports no unmapping: a new mapping replaces whatever was in its place.
+    fn insert(&mut self, new: Mapping) {
+        let Range { start, end } = new.range;
+        let anonymous = |mapping: &Mapping| matches!(mapping.backing, Backing::Anonymous);
+        // JIT compilers make the same pages executable over and over.
+        if anonymous(&new) && self.find(start).is_some_and(|m| anonymous(m) && end <= m.range.end) {
+            return;
+        }
+        self.inspected &= anonymous(&new);
+        let mappings = Arc::make_mut(&mut self.mappings);
+        let first = mappings.partition_point(|mapping| mapping.range.end <= start);
+        let last = mappings.partition_point(|mapping| mapping.range.start < end).max(first);
+        let covered = &mappings[first..last];
+        if covered.is_empty() && mappings.len() >= MAPPINGS_MAX || start >= end {
+            return;
+        }
+        let before = covered.first().filter(|old| old.range.start < start);
+        let before = before.map(|old| old.part(old.range.start..start));
+        let after = covered.last().filter(|old| old.range.end > end);
+        let after = after.map(|old| old.part(end..old.range.end));
+        mappings.splice(first..last, before.into_iter().chain([new]).chain(after));
+        mappings.truncate(MAPPINGS_MAX);
+    }
+
+    /// Takes the mappings from procfs, unless the process has gone on to another image.
+    fn read(&mut self, procs: &Procs, pid: u32) -> Option<()> {
+        self.read_ns = now_ns();
+        let process = procs.visit(pid)?;
+        let maps = process.read("maps")?;
+        let image = process.image().filter(|now| self.image.is_none_or(|then| then == *now))?;
+        let lines = maps.split(|byte| *byte == b'\n');
+        let mappings = lines.filter_map(|line| Mapping::parse(line, self.read_ns));
+        self.mappings = Arc::new(mappings.take(MAPPINGS_MAX).collect());
+        (self.image, self.stale, self.inspected) = (Some(image), false, false);
+        Some(())
+    }
+}
+
+#[derive(Default)]
+pub struct Spaces {
+    spaces: HashMap<u32, Space>,
+}
+
+impl Spaces {
+    pub fn apply(&mut self, procs: &Procs, time_ns: u64, change: Change) {
+        match change {
+            Change::Fork { pid, parent } => {
+                let space = self.known(procs, parent, time_ns);
+                let child = Space { ancestors: [parent, space.ancestors[0]], ..space.clone() };
+                *self.slot(pid, time_ns) = Space { read_ns: 0, exited: false, ..child };
+            }
+            Change::Exec { pid } => {
+                let space = self.slot(pid, time_ns);
+                *space = Space { ancestors: space.ancestors, used_ns: time_ns, ..Space::default() };
+            }
+            Change::Map { pid, mapping } => {
+                if let Some(space) = self.spaces.get_mut(&pid) {
+                    space.insert(mapping);
+                }
+            }
+            Change::Exit { pid } => {
+                if let Some(space) = self.spaces.get_mut(&pid) {
+                    (space.exited, space.used_ns) = (true, time_ns);
+                }
+            }
+            Change::Gap => self.spaces.values_mut().for_each(|space| space.stale = true),
+        }
+    }
+
+    /// The space of a process that is alive at `time_ns`, in whatever image.
+    pub fn known(&mut self, procs: &Procs, pid: u32, time_ns: u64) -> &mut Space {
+        let space = self.slot(pid, time_ns);
+        if space.stale && time_ns > space.read_ns {
+            space.read(procs, pid);
+        }
+        space
+    }
+
+    /// The space of a process that a sample found in `image`, running the code at `address`.
+    pub fn sampled(
+        &mut self,
+        procs: &Procs,
+        pid: u32,
+        time_ns: u64,
+        image: Image,
+        address: u64,
+    ) -> &mut Space {
+        let space = self.slot(pid, time_ns);
+        if space.image.replace(image).is_some_and(|known| known != image) {
+            // An exec went unseen, or procfs was read after a later one.
+            (space.mappings, space.stale, space.read_ns) = (Arc::default(), true, 0);
+        }
+        let overdue = space.read_ns == 0 || time_ns > space.read_ns + SECOND_NS;
+        if space.stale && time_ns > space.read_ns || overdue && space.find(address).is_none() {
+            space.read(procs, pid);
+        }
+        space
+    }
+
+    fn slot(&mut self, pid: u32, time_ns: u64) -> &mut Space {
+        if self.spaces.len() >= SPACES_MAX && !self.spaces.contains_key(&pid) {
+            self.forget_half();
+        }
+        let space =
+            self.spaces.entry(pid).or_insert_with(|| Space { stale: true, ..<_>::default() });
+        space.used_ns = time_ns;
+        space
+    }
+
+    fn forget_half(&mut self) {
+        let mut ages: Vec<_> =
+            self.spaces.iter().map(|(pid, s)| (!s.exited, s.used_ns, *pid)).collect();
+        ages.sort_unstable();
+        for (.., pid) in &ages[..ages.len().div_ceil(2)] {
+            self.spaces.remove(pid);
+        }
+    }
+
+    /// No sample from before `time_ns` is still to come.
+    pub fn expire(&mut self, time_ns: u64) {
+        self.spaces
+            .retain(|_, space| !space.exited || space.used_ns + KEPT_AFTER_EXIT_NS > time_ns);
+        // An interpreter's registration may have made way for others.
+        self.spaces.values_mut().for_each(|space| space.inspected = false);
+        let share = |space: &Space| space.mappings.len() / Arc::strong_count(&space.mappings);
+        while self.spaces.values().map(share).sum::<usize>() > ALL_MAPPINGS_MAX {
+            self.forget_half();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(5), ..Default::default() })]
+
+        #[test]
+        fn the_latest_mapping_of_an_address_wins(maps in vec((0..40u64, 0..12u64, 0..99u64), 1..30)) {
+            let (mut space, mut truth) = (Space::default(), [None; 52]);
+            for (start, len, offset) in maps {
+                space.insert(Mapping::new(start..start + len, offset, (0, 0, 0), b"/file", 0));
+                (0..len).for_each(|at| truth[(start + at) as usize] = Some(offset + at));
+            }
+            for (address, offset) in (0..).zip(truth) {
+                let found = space.find(address).map(|m| m.offset + address - m.range.start);
+                prop_assert_eq!(found, offset);
+            }
+        }
+    }
+
+    #[test]
+    fn reads_executable_lines_of_maps() {
+        let line = b"7f00-7f80 r-xp 00026000 fe:01 42        /opt/my lib.so (deleted)";
+        let Some(Mapping { range, offset: 0x26000, backing: Backing::File(file) }) =
+            Mapping::parse(line, 0)
+        else {
+            panic!("not read as a file");
+        };
+        assert_eq!((range, file.path.to_str()), (0x7f00..0x7f80, Some("/opt/my lib.so")));
+        assert!(Mapping::parse(b"7f00-7f80 rw-p 00000000 00:00 0 ", 0).is_none());
+    }
+
+    #[test]
+    fn processes_that_never_exit_are_still_bounded() {
+        let none = PathBuf::from("/nonexistent");
+        let procs = Procs::new(
+            &crate::host::Paths { procfs: none.clone(), rootfs: none.clone(), cgroupfs: none },
+            &[],
+        );
+        let mut spaces = Spaces::default();
+        for pid in 2..10 * SPACES_MAX as u32 {
+            spaces.apply(&procs, pid.into(), Change::Exec { pid });
+            assert!(spaces.spaces.len() <= SPACES_MAX && spaces.spaces.contains_key(&pid));
+        }
+    }
+}

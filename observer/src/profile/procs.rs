@@ -1,0 +1,172 @@
+//! The only door to other processes. It stays shut for those outside the `--cgroup` scope.
+
+use crate::host::{Paths, cgroups_under, folder_of, procfs};
+use observer_common::Image;
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat, openat2, readlinkat};
+use std::{
+    ffi::OsStr,
+    fs::{self, File},
+    io::{self, Read},
+    os::{
+        fd::{AsFd, AsRawFd, OwnedFd},
+        unix::ffi::OsStrExt,
+    },
+    path::{Path, PathBuf},
+};
+
+/// Bytes that are read of a file in procfs. The kernel's default allows 65,530 mappings.
+const TEXT_MAX: u64 = 16 << 20;
+
+/// Names a file without opening it, which for a device or a FIFO could act or block.
+const LOCATE: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
+
+#[derive(Clone)]
+pub struct Procs {
+    pub procfs: PathBuf,
+    rootfs: PathBuf,
+    /// Where the cgroup v2 tree is mounted.
+    tree: PathBuf,
+    /// As in `/proc/PID/cgroup`. Empty for the whole host.
+    scope: Vec<PathBuf>,
+    /// Our cgroup namespace has another root than `tree`, so procfs has other paths than `scope`.
+    is_rerooted: bool,
+}
+
+impl Procs {
+    pub fn new(paths: &Paths, cgroups: &[PathBuf]) -> Self {
+        // Only a scope needs the tree, and the probes have checked that it is there.
+        let tree = paths.unified().unwrap_or_default();
+        let from_root =
+            |cgroup: &PathBuf| Path::new("/").join(cgroup.strip_prefix(&tree).unwrap_or(cgroup));
+        let scope = cgroups.iter().map(from_root).collect();
+        let own = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+        let own = folder_of(&tree, procfs::parse_cgroups(&own)[0].as_ref());
+        let is_rerooted = !members(&own).contains(&std::process::id());
+        let (procfs, rootfs) = (paths.procfs.clone(), paths.rootfs.clone());
+        Self { procfs, rootfs, tree, scope, is_rerooted }
+    }
+
+    pub fn scope_folders(&self) -> Vec<PathBuf> {
+        self.scope.iter().map(|cgroup| folder_of(&self.tree, cgroup)).collect()
+    }
+
+    /// `None` if the process is gone or outside the scope.
+    pub fn visit(&self, pid: u32) -> Option<Process> {
+        let folder = self.procfs.join(pid.to_string());
+        let process = Process(openat(CWD, folder, LOCATE, Mode::empty()).ok()?);
+        if self.scope.is_empty() {
+            return Some(process);
+        } else if self.is_rerooted {
+            return self.pids().contains(&pid).then_some(process);
+        }
+        let cgroups = process.read("cgroup")?;
+        let unified = cgroups.split(|byte| *byte == b'\n').find_map(|l| l.strip_prefix(b"0::"))?;
+        let inside = |root| Path::new(OsStr::from_bytes(unified)).starts_with(root);
+        self.scope.iter().any(inside).then_some(process)
+    }
+
+    pub fn pids(&self) -> Vec<u32> {
+        if self.scope.is_empty() {
+            let entries = fs::read_dir(&self.procfs).into_iter().flatten().flatten();
+            return entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+        }
+        cgroups_under(self.scope_folders()).flat_map(|folder| members(&folder)).collect()
+    }
+
+    pub fn host_root(&self) -> Option<Root> {
+        openat(CWD, &self.rootfs, LOCATE, Mode::empty()).ok().map(Root)
+    }
+}
+
+fn members(cgroup: &Path) -> Vec<u32> {
+    let listed = fs::read_to_string(cgroup.join("cgroup.procs")).unwrap_or_default();
+    listed.lines().filter_map(|pid| pid.parse().ok()).collect()
+}
+
+/// A process's folder in procfs. It stays that process's even if the pid is used again.
+pub struct Process(OwnedFd);
+
+impl Process {
+    pub fn open(&self, name: &str) -> io::Result<File> {
+        Ok(openat(&self.0, name, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?.into())
+    }
+
+    pub fn read(&self, name: &str) -> Option<Vec<u8>> {
+        let mut text = Vec::with_capacity(4096);
+        self.open(name).ok()?.take(TEXT_MAX).read_to_end(&mut text).ok()?;
+        Some(text)
+    }
+
+    pub fn executable(&self) -> Option<Vec<u8>> {
+        Some(readlinkat(&self.0, "exe", Vec::new()).ok()?.into_bytes())
+    }
+
+    pub fn image(&self) -> Option<Image> {
+        let stat = self.read("stat")?;
+        // The name, the second field, can hold anything. `startcode` is the 26th.
+        let after_name = str::from_utf8(stat.rsplit(|byte| *byte == b')').next()?).ok()?;
+        let mut fields = after_name.split_whitespace().skip(23).map(|field| field.parse().ok());
+        let [start_code, end_code, start_stack] =
+            [fields.next()??, fields.next()??, fields.next()??];
+        (start_stack != 0).then_some(Image { start_code, end_code, start_stack })
+    }
+
+    /// The pid that the process has for itself, in its own namespace.
+    pub fn own_pid(&self) -> Option<u32> {
+        let status = self.read("status")?;
+        let status = String::from_utf8_lossy(&status);
+        status
+            .lines()
+            .find(|line| line.starts_with("NSpid:"))?
+            .split('\t')
+            .next_back()?
+            .parse()
+            .ok()
+    }
+
+    pub fn root(&self) -> Option<Root> {
+        openat(&self.0, "root", LOCATE, Mode::empty()).ok().map(Root)
+    }
+
+    /// The file behind a mapping, even if it has been deleted or replaced.
+    pub fn mapped_file(&self, start: u64, end: u64) -> Option<Located> {
+        let name = format!("map_files/{start:x}-{end:x}");
+        Located::new(openat(&self.0, name, LOCATE, Mode::empty()).ok()?)
+    }
+}
+
+/// The root of a file tree, which no path or link in it can lead out of.
+pub struct Root(OwnedFd);
+
+impl Root {
+    pub fn locate(&self, path: &Path) -> Option<Located> {
+        let confined = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
+        Located::new(openat2(&self.0, path, LOCATE, Mode::empty(), confined).ok()?)
+    }
+}
+
+/// A regular file that has been found, but not opened.
+pub struct Located {
+    handle: File,
+    pub metadata: fs::Metadata,
+}
+
+impl Located {
+    fn new(handle: OwnedFd) -> Option<Self> {
+        let handle = File::from(handle);
+        let metadata = handle.metadata().ok().filter(fs::Metadata::is_file)?;
+        Some(Self { handle, metadata })
+    }
+
+    pub fn open(&self) -> io::Result<File> {
+        File::open(format!("/proc/self/fd/{}", self.handle.as_raw_fd()))
+    }
+
+    /// Whether `stat` gives another device here than a mapping of the file does.
+    pub fn hides_its_device(&self) -> bool {
+        const OVERLAYFS: u32 = 0x794c_7630;
+        const BTRFS: u32 = 0x9123_683e;
+        let kind = rustix::fs::fstatfs(self.handle.as_fd()).map(|statfs| statfs.f_type as u32);
+        matches!(kind, Ok(OVERLAYFS | BTRFS))
+    }
+}

@@ -1,0 +1,182 @@
+//! Changes to address spaces, from every CPU, in the order they happened.
+
+use super::{perf::Journal, watch};
+use crate::{host::clock::now_ns, profile::native::Mapping};
+use anyhow::{Context, Result};
+use bytes::Buf;
+use std::{
+    collections::VecDeque,
+    fs::{self, File},
+    os::{
+        fd::{AsFd, OwnedFd},
+        unix::fs::MetadataExt,
+    },
+    path::PathBuf,
+    sync::Arc,
+};
+
+/// Per CPU. A short process leaves about 600 bytes.
+const JOURNAL_SIZE: usize = 256 << 10;
+
+const RECORD_LOST: u32 = 2;
+const RECORD_COMM: u32 = 3;
+const RECORD_EXIT: u32 = 4;
+const RECORD_FORK: u32 = 7;
+const RECORD_MMAP2: u32 = 10;
+const MISC_COMM_EXEC: u16 = 1 << 13;
+
+pub enum Change {
+    Fork {
+        pid: u32,
+        parent: u32,
+    },
+    Exec {
+        pid: u32,
+    },
+    Map {
+        pid: u32,
+        mapping: Mapping,
+    },
+    Exit {
+        pid: u32,
+    },
+    /// Some changes went unseen.
+    Gap,
+}
+
+/// The journals of one cgroup, or of the whole host.
+struct Source {
+    cgroup: Option<PathBuf>,
+    /// Of the cgroup's folder. Another means that it was made again, and needs new journals.
+    inode: u64,
+    journals: Vec<Journal>,
+}
+
+pub struct Changes {
+    sources: Vec<Source>,
+    cpus: Vec<u32>,
+    epoll: Arc<OwnedFd>,
+    waiting: VecDeque<(u64, Change)>,
+    /// Everything before this time has been read.
+    read_ns: u64,
+    records: Vec<u8>,
+}
+
+impl Changes {
+    /// Follows the cgroups whose folders are given, or the whole host if none are.
+    pub fn open(cgroups: &[PathBuf], cpus: &[u32], epoll: &Arc<OwnedFd>) -> Result<Self> {
+        let mut changes = Self {
+            sources: Vec::new(),
+            cpus: cpus.to_vec(),
+            epoll: epoll.clone(),
+            waiting: VecDeque::new(),
+            read_ns: 0,
+            records: Vec::new(),
+        };
+        // A cgroup's journals cover its descendants.
+        let nested = |inner: &PathBuf| cgroups.iter().any(|c| c != inner && inner.starts_with(c));
+        let outermost = cgroups.iter().filter(|cgroup| !nested(cgroup));
+        match outermost.map(|cgroup| changes.source(Some(cgroup.clone()))).collect() {
+            Ok(sources) => changes.sources = sources,
+            // Cgroup v1 may own the perf_event controller.
+            Err(error) => tracing::info!("following the whole host's mappings: {error:#}"),
+        }
+        if changes.sources.is_empty() {
+            changes.sources.push(changes.source(None)?);
+        }
+        Ok(changes)
+    }
+
+    fn source(&self, cgroup: Option<PathBuf>) -> Result<Source> {
+        let mut source = Source { cgroup, inode: 0, journals: Vec::new() };
+        let folder = match source.cgroup.as_ref().map(File::open) {
+            // Its service is being restarted.
+            Some(Err(error)) if error.kind() == std::io::ErrorKind::NotFound => return Ok(source),
+            folder => folder.transpose()?,
+        };
+        if let Some(folder) = &folder {
+            source.inode = folder.metadata()?.ino();
+        }
+        for &cpu in &self.cpus {
+            let journal = Journal::open(cpu, folder.as_ref().map(AsFd::as_fd), JOURNAL_SIZE)
+                .context(super::PERF_REFUSED)?;
+            watch(&self.epoll, &journal)?;
+            source.journals.push(journal);
+        }
+        Ok(source)
+    }
+
+    /// Moves on to each cgroup that has been made again.
+    pub fn follow_cgroups(&mut self) {
+        for index in 0..self.sources.len() {
+            let Source { cgroup: Some(cgroup), inode, .. } = &self.sources[index] else { continue };
+            if fs::metadata(cgroup).is_ok_and(|now| now.ino() != *inode)
+                && let Ok(source) = self.source(Some(cgroup.clone()))
+            {
+                self.read();
+                self.sources[index] = source;
+            }
+        }
+    }
+
+    pub fn read(&mut self) {
+        self.read_ns = now_ns();
+        for journal in self.sources.iter_mut().flat_map(|source| &mut source.journals) {
+            let overflowed = journal.drain(&mut self.records);
+            let mut records = &self.records[..];
+            let mut last_ns = 0;
+            while let Some((kind, misc, body, time_ns)) = split_record(&mut records) {
+                last_ns = time_ns;
+                self.waiting.extend(decode(kind, misc, body, time_ns).map(|c| (time_ns, c)));
+            }
+            if overflowed {
+                self.waiting.push_back((last_ns, Change::Gap));
+            }
+        }
+        self.waiting.make_contiguous().sort_by_key(|(time_ns, _)| *time_ns);
+    }
+
+    /// The next change that happened no later than `until_ns`, with its time.
+    pub fn next_until(&mut self, until_ns: u64) -> Option<(u64, Change)> {
+        if until_ns > self.read_ns {
+            self.read();
+        }
+        self.waiting.pop_front_if(|(time_ns, _)| *time_ns <= until_ns)
+    }
+}
+
+fn split_record<'a>(records: &mut &'a [u8]) -> Option<(u32, u16, &'a [u8], u64)> {
+    let kind = records.try_get_u32_ne().ok()?;
+    let misc = records.try_get_u16_ne().ok()?;
+    let len = usize::from(records.try_get_u16_ne().ok()?).checked_sub(8)?;
+    let (body, time) = records.split_off(..len)?.split_last_chunk()?;
+    Some((kind, misc, body, u64::from_ne_bytes(*time)))
+}
+
+fn decode(kind: u32, misc: u16, mut body: &[u8], time_ns: u64) -> Option<Change> {
+    let (pid, second) = (body.try_get_u32_ne().ok()?, body.try_get_u32_ne().ok()?);
+    match kind {
+        RECORD_LOST => Some(Change::Gap),
+        RECORD_COMM if misc & MISC_COMM_EXEC != 0 => Some(Change::Exec { pid }),
+        RECORD_FORK if pid != second => Some(Change::Fork { pid, parent: second }),
+        RECORD_EXIT if pid == body.try_get_u32_ne().ok()? => Some(Change::Exit { pid }),
+        RECORD_MMAP2 if body.len() > 56 => {
+            let (start, len, offset) = (body.get_u64_ne(), body.get_u64_ne(), body.get_u64_ne());
+            let device = rustix::fs::makedev(body.get_u32_ne(), body.get_u32_ne());
+            let (inode, generation) = (body.get_u64_ne(), body.get_u64_ne());
+            let path = body[8..].split(|byte| *byte == 0).next()?;
+            let range = start..start.checked_add(len)?;
+            let mapping = Mapping::new(range, offset, (device, inode, generation), path, time_ns);
+            Some(Change::Map { pid, mapping })
+        }
+        _ => None,
+    }
+}
+
+/// For the fuzzer.
+#[cfg(any(test, fuzzing))]
+pub fn parse_journal(mut records: &[u8]) {
+    while let Some((kind, misc, body, time_ns)) = split_record(&mut records) {
+        decode(kind, misc, body, time_ns);
+    }
+}

@@ -1,0 +1,153 @@
+//! What happened between two snapshots.
+
+use crate::{
+    model::{Labels, Service, Totals},
+    snapshot::{CommandRow, FieldRanking, Pressure, ProcessRow, Snapshot},
+};
+use foldhash::HashMap;
+use std::sync::Arc;
+
+/// By resource: the share of the time that something waited, and that everything did.
+pub type Shares = [[Option<f64>; 2]; 4];
+
+pub struct Command {
+    /// Its `totals` are those of the interval.
+    pub row: CommandRow,
+    pub since_start: Totals,
+}
+
+pub struct Running {
+    pub row: ProcessRow,
+    pub interval: Totals,
+}
+
+pub struct ServicePressure {
+    pub service: Service,
+    pub cgroups: u64,
+    /// Of the average cgroup.
+    pub shares: Shares,
+    pub since_start: Pressure,
+}
+
+#[derive(Default)]
+pub struct Frame {
+    pub time_ns: u64,
+    pub unix_time_ns: u64,
+    pub elapsed_ns: u64,
+    pub uptime_ns: u64,
+    pub scoped: bool,
+    /// The number of CPUs, and how many of them were busy on average.
+    pub host_cpu: Option<(u32, f64)>,
+    pub host_pressure: Shares,
+    pub all: Totals,
+    /// By reason, since the observer started, with the part that is new.
+    pub losses: Vec<(Arc<str>, u64, u64)>,
+    pub commands: Vec<Command>,
+    pub running: Vec<Running>,
+    pub exits: Vec<ProcessRow>,
+    pub pressure: Vec<ServicePressure>,
+    pub fields: Vec<FieldRanking>,
+}
+
+fn shares(now: &Pressure, before: Option<&Pressure>, over_ns: u64) -> Shares {
+    std::array::from_fn(|at| {
+        let before = before.map(|before| before[at]).unwrap_or_default();
+        [(now[at].waiting_us, before.waiting_us), (now[at].stalled_us, before.stalled_us)].map(
+            |(now, before)| {
+                Some(
+                    (now?.saturating_sub(before.unwrap_or(0)) as f64 * 1e3 / over_ns.max(1) as f64)
+                        .min(1.0),
+                )
+            },
+        )
+    })
+}
+
+impl Frame {
+    /// `None` if the observer restarted between the two, so that their counters are unrelated.
+    pub fn between(before: &Snapshot, now: &Snapshot) -> Option<Self> {
+        if before.started_ns != now.started_ns || now.time_ns <= before.time_ns {
+            return None;
+        }
+        let elapsed_ns = now.time_ns - before.time_ns;
+        let earlier: HashMap<(&Labels, u64), &Totals> =
+            before.commands.iter().map(|row| ((&*row.labels, row.born_ns), &row.totals)).collect();
+        let mut all = Totals::default();
+        let commands = now.commands.iter().map(|row| {
+            let totals = earlier
+                .get(&(&*row.labels, row.born_ns))
+                .map_or(row.totals, |was| row.totals.since(was));
+            all.add(&totals);
+            Command { since_start: row.totals, row: CommandRow { totals, ..row.clone() } }
+        });
+        let commands = commands.collect();
+
+        let earlier: HashMap<_, _> =
+            before.processes.iter().map(|row| (row.process.key(), &row.process.usage)).collect();
+        let running = now.processes.iter().map(|row| {
+            let usage = &row.process.usage;
+            // One that was not listed before has had no usage worth listing, unless it is new.
+            let is_new = row.process.start_ns + crate::model::SECOND_NS >= before.time_ns;
+            let unlisted = if is_new { *usage } else { Totals::default() };
+            let interval = earlier.get(&row.process.key()).map_or(unlisted, |was| usage.since(was));
+            Running { row: row.clone(), interval }
+        });
+
+        let earlier: HashMap<_, _> =
+            before.pressure.services.iter().map(|row| (&row.service, &row.pressure)).collect();
+        let pressure = now.pressure.services.iter().map(|row| ServicePressure {
+            service: row.service.clone(),
+            cgroups: row.cgroups,
+            shares: shares(
+                &row.pressure,
+                earlier.get(&row.service).copied(),
+                elapsed_ns.saturating_mul(row.cgroups.max(1)),
+            ),
+            since_start: row.pressure,
+        });
+
+        let losses = now.losses.iter().filter(|(_, count)| **count > 0).map(|(reason, count)| {
+            (
+                reason.clone(),
+                *count,
+                count.saturating_sub(before.losses.get(reason).copied().unwrap_or(0)),
+            )
+        });
+        Some(Self {
+            time_ns: now.time_ns,
+            unix_time_ns: now.unix_time_ns,
+            elapsed_ns,
+            uptime_ns: now.time_ns.saturating_sub(now.started_ns),
+            scoped: now.scoped,
+            host_cpu: now.host_cpu.zip(before.host_cpu).map(|(now, before)| {
+                let busy = now.busy_ns.saturating_sub(before.busy_ns) as f64 / elapsed_ns as f64;
+                (now.cpus, busy.min(now.cpus.into()))
+            }),
+            host_pressure: shares(&now.pressure.host, Some(&before.pressure.host), elapsed_ns),
+            all,
+            losses: losses.collect(),
+            commands,
+            running: running.collect(),
+            exits: now.exits.clone(),
+            pressure: pressure.collect(),
+            fields: now.fields.clone(),
+        })
+    }
+
+    pub fn per_second(&self, amount: u64) -> f64 {
+        amount as f64 * 1e9 / self.elapsed_ns.max(1) as f64
+    }
+
+    /// The share of the host's busy CPU time that the rows account for. The host's figure comes in
+    /// ticks, so it says little when the host is nearly idle.
+    pub fn coverage(&self) -> Option<f64> {
+        let busy = self.host_cpu.map(|(_, busy)| busy).filter(|busy| *busy >= 0.05)?;
+        Some((self.per_second(self.all.cpu_ns()) / 1e9 / busy).min(1.0))
+    }
+
+    /// Drops what an old frame can do without.
+    pub fn shrink(&mut self) {
+        self.running.retain(|running| running.interval.cpu_ns() > 0);
+        self.running.shrink_to_fit();
+    }
+}

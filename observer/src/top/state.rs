@@ -1,0 +1,181 @@
+//! What the user is looking at, and what each key does to that.
+
+use super::{
+    frame::Frame,
+    table::Table,
+    views::{Drill, View, Views},
+};
+use crate::snapshot::Snapshot;
+use ratatui::crossterm::event::{KeyCode, KeyEvent};
+use std::collections::VecDeque;
+
+/// Intervals that can be stepped back through.
+const HISTORY: usize = 150;
+
+#[derive(Default)]
+pub struct State {
+    last: Option<Snapshot>,
+    pub frames: VecDeque<Frame>,
+    /// While paused, the position of the frame on show.
+    pub paused_at: Option<usize>,
+    /// Why there is no fresh frame.
+    pub trouble: Option<String>,
+    pub view: View,
+    /// Each step down, with the key of the row that led there.
+    pub drills: Vec<(Drill, String)>,
+    pub totals: bool,
+    sort: Option<&'static str>,
+    inverted: bool,
+    pub filter: String,
+    pub editing_filter: bool,
+    pub help: bool,
+    /// The key of the selected row, which it follows as the order changes. `None` stays on top.
+    selected: Option<String>,
+    pub scroll: usize,
+    /// Rows on the screen.
+    pub page: usize,
+}
+
+impl State {
+    pub fn new(view: View) -> Self {
+        Self { view, ..Self::default() }
+    }
+
+    pub fn receive(&mut self, snapshot: anyhow::Result<Snapshot>) {
+        let snapshot = match snapshot {
+            Ok(snapshot) => snapshot,
+            Err(error) => return self.trouble = Some(format!("Retrying: {error:#}")),
+        };
+        self.trouble = None;
+        if let Some(frame) = self.last.as_ref().and_then(|last| Frame::between(last, &snapshot)) {
+            self.push(frame);
+        }
+        self.last = Some(snapshot);
+    }
+
+    fn push(&mut self, frame: Frame) {
+        if self.frames.len() == HISTORY {
+            // A pause keeps what was shown before it, and gives up new intervals instead.
+            if self.paused_at.is_some() {
+                return;
+            }
+            self.frames.pop_front();
+        }
+        let is_on_show = self.paused_at.is_some_and(|at| at + 1 == self.frames.len());
+        if let Some(previous) = self.frames.back_mut().filter(|_| !is_on_show) {
+            previous.shrink();
+        }
+        self.frames.push_back(frame);
+    }
+
+    /// The frames up to the one on show.
+    pub fn history(&self) -> Vec<&Frame> {
+        self.frames.iter().take(self.paused_at.map_or(usize::MAX, |at| at + 1)).collect()
+    }
+
+    pub fn table(&self) -> Table {
+        let Some(frame) = self.history().pop() else {
+            return Table { if_empty: "Measuring the first interval…", ..Table::default() };
+        };
+        let views = Views { frame, totals: self.totals };
+        let mut table = views.table(self.view, self.drills.last().map(|(drill, _)| drill));
+        if !self.filter.is_empty() {
+            table.filter(&self.filter);
+            table.if_empty = "Nothing matches the filter. Esc clears it.";
+        }
+        table.sort(self.sort, self.inverted);
+        table
+    }
+
+    pub fn selection(&self, table: &Table) -> usize {
+        table.rows.iter().position(|row| Some(&row.key) == self.selected.as_ref()).unwrap_or(0)
+    }
+
+    /// Says whether to go on.
+    pub fn press(&mut self, key: KeyEvent) -> bool {
+        if self.editing_filter {
+            self.edit_filter(key.code);
+            return true;
+        } else if std::mem::take(&mut self.help) {
+            return true;
+        }
+        let (table, page) = (self.table(), self.page.max(1) as isize);
+        match key.code {
+            KeyCode::Char('q') | KeyCode::F(10) => return false,
+            KeyCode::Char('?' | 'h') | KeyCode::F(1) => self.help = true,
+            KeyCode::Char('/') | KeyCode::F(3 | 4) => self.editing_filter = true,
+            KeyCode::Tab => self.show(self.view as usize + 1),
+            KeyCode::BackTab => self.show(self.view as usize + View::ALL.len() - 1),
+            KeyCode::Char(digit @ '1'..='5') => self.show(digit as usize - '1' as usize),
+            KeyCode::Char('P') => (self.sort, self.inverted) = (Some("cpu"), false),
+            KeyCode::Char('M') => (self.sort, self.inverted) = (Some("memory"), false),
+            KeyCode::Char('T') => (self.sort, self.inverted) = (Some("time"), false),
+            KeyCode::Char('<') => self.shift_sort(&table, -1),
+            KeyCode::Char('>') => self.shift_sort(&table, 1),
+            KeyCode::Char('I') => self.inverted = !self.inverted,
+            KeyCode::Char('t') => self.totals = !self.totals,
+            KeyCode::Char(' ') if self.paused_at.is_some() => self.paused_at = None,
+            KeyCode::Char(' ') => self.step(0),
+            KeyCode::Left | KeyCode::Char('[') => self.step(-1),
+            KeyCode::Right | KeyCode::Char(']') if self.paused_at.is_some() => self.step(1),
+            KeyCode::Up | KeyCode::Char('k') => self.select(&table, -1),
+            KeyCode::Down | KeyCode::Char('j') => self.select(&table, 1),
+            KeyCode::PageUp => self.select(&table, -page),
+            KeyCode::PageDown => self.select(&table, page),
+            KeyCode::Home | KeyCode::Char('g') => self.selected = None,
+            KeyCode::End | KeyCode::Char('G') => self.select(&table, isize::MAX),
+            KeyCode::Enter => self.drill(table),
+            KeyCode::Esc if !self.filter.is_empty() => self.filter.clear(),
+            KeyCode::Esc | KeyCode::Backspace => {
+                self.selected = self.drills.pop().map(|(_, key)| key)
+            }
+            _ => {}
+        }
+        true
+    }
+
+    fn edit_filter(&mut self, key: KeyCode) {
+        match key {
+            KeyCode::Char(c) if self.filter.len() < 200 => self.filter.push(c),
+            KeyCode::Backspace => drop(self.filter.pop()),
+            KeyCode::Esc => (self.filter, self.editing_filter) = Default::default(),
+            KeyCode::Enter | KeyCode::Up | KeyCode::Down => self.editing_filter = false,
+            _ => {}
+        }
+    }
+
+    fn show(&mut self, view: usize) {
+        self.view = View::ALL[view % View::ALL.len()];
+        (self.drills, self.selected, self.sort, self.inverted) = Default::default();
+    }
+
+    fn shift_sort(&mut self, table: &Table, by: isize) {
+        let Some(at) = table.columns.iter().position(|column| column.id == table.sorted_by) else {
+            return;
+        };
+        self.sort =
+            Some(table.columns[at.saturating_add_signed(by).min(table.columns.len() - 1)].id);
+    }
+
+    fn step(&mut self, by: isize) {
+        let Some(newest) = self.frames.len().checked_sub(1) else { return };
+        self.paused_at =
+            Some(self.paused_at.unwrap_or(newest).saturating_add_signed(by).min(newest));
+    }
+
+    fn select(&mut self, table: &Table, by: isize) {
+        let at =
+            self.selection(table).saturating_add_signed(by).min(table.rows.len().saturating_sub(1));
+        self.selected = table.rows.get(at).filter(|_| at > 0).map(|row| row.key.clone());
+    }
+
+    fn drill(&mut self, table: Table) {
+        let at = self.selection(&table);
+        if let Some(row) = table.rows.into_iter().nth(at)
+            && let Some(drill) = row.drill
+        {
+            self.drills.push((drill, row.key));
+            (self.selected, self.filter) = Default::default();
+        }
+    }
+}

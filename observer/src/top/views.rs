@@ -1,0 +1,359 @@
+//! The table of each view.
+
+use super::{
+    frame::{Command, Frame},
+    table::{Cell, Column, Row, Table},
+};
+use crate::{
+    model::{Labels, Name, Totals},
+    snapshot::{ProcessRow, Ranking},
+    text,
+};
+use std::{collections::BTreeMap, sync::Arc};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum View {
+    #[default]
+    Services,
+    Commands,
+    Exits,
+    Pressure,
+    Fields,
+}
+
+impl View {
+    pub const ALL: [Self; 5] =
+        [Self::Services, Self::Commands, Self::Exits, Self::Pressure, Self::Fields];
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Drill {
+    /// The commands of a service, as [`service_of`] names it.
+    Service(String),
+    /// The processes of a command.
+    Command(Arc<Labels>),
+}
+
+impl Drill {
+    pub fn name(&self) -> String {
+        match self {
+            Self::Service(service) => service.clone(),
+            Self::Command(labels) => labels.command(),
+        }
+    }
+}
+
+fn service_of(service: &crate::model::Service) -> String {
+    match &*service.k8s_namespace {
+        "" => service.service_name.to_string(),
+        namespace => format!("{namespace}/{}", service.service_name),
+    }
+}
+
+/// With what else sets it apart from the same command in the same service.
+fn command_of(labels: &Labels) -> String {
+    let details = [&labels.service.k8s_container].into_iter().chain(labels.extra.values());
+    details
+        .filter(|detail| !detail.is_empty())
+        .fold(labels.command(), |name, detail| format!("{name} [{detail}]"))
+}
+
+fn duration(ns: u64) -> Cell {
+    Cell::figure(ns as f64, |ns| text::duration(ns as u64))
+}
+
+fn size(bytes: u64) -> Cell {
+    Cell::figure(bytes as f64, text::bytes)
+}
+
+fn percent(share: f64) -> Cell {
+    Cell::figure(share * 100.0, |percent| {
+        if percent < 999.5 { format!("{percent:.1}") } else { format!("{percent:.0}") }
+    })
+}
+
+/// Figures are rates for the interval, or with `totals`, sums since the observer started.
+pub struct Views<'a> {
+    pub frame: &'a Frame,
+    pub totals: bool,
+}
+
+/// The usage of one or more commands.
+#[derive(Default)]
+struct Sum {
+    interval: Totals,
+    since_start: Totals,
+    running: u64,
+    memory_bytes: u64,
+}
+
+impl Sum {
+    fn add(&mut self, command: &Command) {
+        self.interval.add(&command.row.totals);
+        self.since_start.add(&command.since_start);
+        self.running += command.row.running;
+        // Processes that are gone have no resident size, but did have a peak.
+        let peak_bytes = command.row.max_rss_bytes.filter(|_| command.row.totals.exit_count() > 0);
+        self.memory_bytes += command.row.resident_bytes.max(peak_bytes.unwrap_or(0));
+    }
+}
+
+impl Views<'_> {
+    pub fn table(&self, view: View, drill: Option<&Drill>) -> Table {
+        match (drill, view) {
+            (Some(Drill::Service(service)), _) => self.commands(Some(service)),
+            (Some(Drill::Command(labels)), _) => self.processes(labels),
+            (None, View::Services) => self.services(),
+            (None, View::Commands) => self.commands(None),
+            (None, View::Exits) => self.exits(),
+            (None, View::Pressure) => self.pressure(),
+            (None, View::Fields) => self.fields(),
+        }
+    }
+
+    fn usage_table(&self, names: [&'static str; 2], rows: Vec<Row>) -> Table {
+        let column = |id, titles: [&'static str; 2], width, priority| {
+            Column::figures(id, titles[usize::from(self.totals)], width, priority)
+        };
+        let cpu_width = 5 + usize::from(self.totals);
+        let figures = [
+            column("cpu", ["CPU%", "CPU"], cpu_width, 9),
+            column("gone", ["GONE%", "GONE"], cpu_width, 8),
+            column("spawns", ["SPAWN/s", "SPAWNS"], 6, 7),
+            column("failures", ["FAIL/s", "FAILS"], 5, 5),
+            column("running", ["RUN"; 2], 4, 4),
+            column("life", ["LIFE"; 2], 6, 3),
+            column("memory", ["MEM"; 2], 5, 6),
+            column("faults", ["FLT/s", "FAULTS"], 5, 1),
+            column("io", ["IO/s", "IO"], 5, 2),
+            column("time", ["TIME"; 2], 6, 0),
+        ];
+        let columns = names.map(Column::names).into_iter().chain(figures).collect();
+        Table {
+            columns,
+            rows,
+            sorted_by: "cpu",
+            inverted: false,
+            if_empty: "No process has run yet.",
+        }
+    }
+
+    fn usage_row(&self, names: [String; 2], key: String, sum: &Sum, drill: Drill) -> Row {
+        let usage = if self.totals { &sum.since_start } else { &sum.interval };
+        let amount =
+            |amount: u64| if self.totals { amount as f64 } else { self.frame.per_second(amount) };
+        let cpu = |ns| if self.totals { duration(ns) } else { percent(amount(ns) / 1e9) };
+        let figures = [
+            cpu(usage.cpu_ns()),
+            cpu(usage.ended_cpu_ns),
+            Cell::figure(amount(usage.starts), text::count),
+            Cell::figure(amount(usage.failures()), text::count),
+            Cell::figure(sum.running as f64, |running| {
+                if running < 1e4 { running.to_string() } else { format!("{:.0}k", running / 1e3) }
+            }),
+            duration(usage.lifetime_ns.checked_div(usage.exit_count()).unwrap_or(0)),
+            size(sum.memory_bytes),
+            Cell::figure(
+                amount(usage.minor_faults.saturating_add(usage.major_faults)),
+                text::count,
+            ),
+            Cell::figure(amount(usage.io_bytes()), text::bytes),
+            duration(sum.since_start.cpu_ns()),
+        ];
+        let cells = names.map(Cell::name).into_iter().chain(figures).collect();
+        Row { cells, key, drill: Some(drill), failed: false, faint: usage.cpu_ns() == 0 }
+    }
+
+    fn services(&self) -> Table {
+        let cpu_ns = |command: &Command| {
+            (
+                if self.totals { 0 } else { command.row.totals.cpu_ns() },
+                command.since_start.cpu_ns(),
+            )
+        };
+        let mut services = BTreeMap::<String, (Sum, &Command)>::new();
+        for command in &self.frame.commands {
+            let (sum, heaviest) = services
+                .entry(service_of(&command.row.labels.service))
+                .or_insert((Sum::default(), command));
+            sum.add(command);
+            *heaviest = std::cmp::max_by_key(*heaviest, command, |command| cpu_ns(command));
+        }
+        let rows = services.into_iter().map(|(name, (sum, heaviest))| {
+            self.usage_row(
+                [name.clone(), heaviest.row.labels.command()],
+                name.clone(),
+                &sum,
+                Drill::Service(name),
+            )
+        });
+        self.usage_table(["SERVICE", "TOP COMMAND"], rows.collect())
+    }
+
+    fn commands(&self, of_service: Option<&String>) -> Table {
+        let rows = self.frame.commands.iter().filter_map(|command| {
+            let (labels, mut sum) = (&command.row.labels, Sum::default());
+            let names = [command_of(labels), service_of(&labels.service)];
+            sum.add(command);
+            of_service.is_none_or(|wanted| *wanted == names[1]).then(|| {
+                let key = names.join("\0");
+                self.usage_row(names, key, &sum, Drill::Command(labels.clone()))
+            })
+        });
+        self.usage_table(["COMMAND", "SERVICE"], rows.collect())
+    }
+
+    /// `cpu_ns` is what it used in the interval.
+    fn process_row(&self, ProcessRow { labels, process }: &ProcessRow, cpu_ns: u64) -> Row {
+        let status = process.exit.map_or("running".to_owned(), |exit| exit.describe());
+        let age_ns = process.exit.map_or(0, |exit| self.frame.time_ns.saturating_sub(exit.time_ns));
+        let failed = process.exit.is_some_and(|exit| exit.failed());
+        let cells = vec![
+            Cell::name(command_of(labels)),
+            Cell::name(service_of(&labels.service)),
+            Cell::figure(process.pid.into(), |pid| pid.to_string()),
+            Cell {
+                text: format!("{}{status}", if failed { "✗ " } else { "" }),
+                value: Some(f64::from(failed)),
+            },
+            percent(self.frame.per_second(cpu_ns) / 1e9),
+            duration(process.usage.cpu_ns()),
+            duration(process.usage.real_ns),
+            size(if process.exit.is_some() { process.peak_bytes } else { process.resident_bytes }),
+            size(process.usage.io_bytes()),
+            Cell { value: Some(-(age_ns as f64)), ..duration(age_ns) },
+        ];
+        Row {
+            cells,
+            key: format!("{} {}", process.pid, process.start_ns),
+            failed,
+            ..Row::default()
+        }
+    }
+
+    fn process_table(rows: Vec<Row>, sorted_by: &'static str, if_empty: &'static str) -> Table {
+        let columns = vec![
+            Column::names("COMMAND"),
+            Column::names("SERVICE"),
+            Column::figures("pid", "PID", 7, 8),
+            Column::figures("status", "STATUS", 10, 9),
+            Column::figures("cpu", "CPU%", 5, 0),
+            Column::figures("time", "TIME", 6, 7),
+            Column::figures("life", "LIFE", 6, 6),
+            Column::figures("memory", "MEM", 5, 5),
+            Column::figures("io", "IO", 5, 1),
+            Column::figures("age", "AGO", 6, 2),
+        ];
+        Table { columns, rows, sorted_by, inverted: false, if_empty }
+    }
+
+    /// A finished process's CPU time, if it ended in the interval.
+    fn ended_row(&self, row: &ProcessRow) -> Row {
+        let began_ns = self.frame.time_ns.saturating_sub(self.frame.elapsed_ns);
+        let cpu_ns = if row.process.start_ns >= began_ns { row.process.usage.cpu_ns() } else { 0 };
+        self.process_row(row, cpu_ns)
+    }
+
+    fn processes(&self, labels: &Labels) -> Table {
+        let running = self.frame.running.iter().filter(|running| *running.row.labels == *labels);
+        let running =
+            running.map(|running| self.process_row(&running.row, running.interval.cpu_ns()));
+        let ended = self.frame.exits.iter().rev().filter(|row| *row.labels == *labels);
+        let rows =
+            running.chain(ended.map(|row| Row { faint: true, ..self.ended_row(row) })).collect();
+        Self::process_table(rows, "cpu", "None is running, and none is among the latest exits.")
+    }
+
+    fn exits(&self) -> Table {
+        let rows = self.frame.exits.iter().map(|row| self.ended_row(row)).collect();
+        Self::process_table(rows, "age", "No process has finished yet.")
+    }
+
+    fn pressure(&self) -> Table {
+        // A title for each line of each resource; irq has only the second.
+        const FIGURES: [(&str, [&str; 2], usize, usize); 7] = [
+            ("cpu", ["CPU%", "CPU"], 0, 0),
+            ("cpu full", ["FULL%", "FULL"], 0, 1),
+            ("memory", ["MEM%", "MEM"], 1, 0),
+            ("memory full", ["FULL%", "FULL"], 1, 1),
+            ("io", ["IO%", "IO"], 2, 0),
+            ("io full", ["FULL%", "FULL"], 2, 1),
+            ("irq", ["IRQ%", "IRQ"], 3, 1),
+        ];
+        let rows = self.frame.pressure.iter().map(|row| {
+            let name = match &*row.service.k8s_container {
+                "" => service_of(&row.service),
+                container => format!("{} [{container}]", service_of(&row.service)),
+            };
+            let figures = FIGURES.map(|(.., resource, line)| {
+                let stall = row.since_start[resource];
+                let total_us = [stall.waiting_us, stall.stalled_us][line].unwrap_or(0);
+                if self.totals {
+                    duration(total_us.saturating_mul(1000))
+                } else {
+                    percent(row.shares[resource][line].unwrap_or(0.0))
+                }
+            });
+            let cells = [Cell::name(&name), Cell::figure(row.cgroups as f64, text::count)];
+            let drill = Some(Drill::Service(service_of(&row.service)));
+            Row {
+                cells: cells.into_iter().chain(figures).collect(),
+                key: name,
+                drill,
+                ..Row::default()
+            }
+        });
+        let figures = FIGURES.map(|(id, titles, _, line)| {
+            Column::figures(id, titles[usize::from(self.totals)], 6, 2 - line as u8)
+        });
+        let columns = [Column::names("SERVICE"), Column::figures("cgroups", "CGROUPS", 7, 0)];
+        let if_empty =
+            "No service has pressure figures. They need cgroup v2 and a kernel booted with psi=1.";
+        Table {
+            columns: columns.into_iter().chain(figures).collect(),
+            rows: rows.collect(),
+            sorted_by: "cpu",
+            inverted: false,
+            if_empty,
+        }
+    }
+
+    fn fields(&self) -> Table {
+        let mut rows = Vec::new();
+        for field in &self.frame.fields {
+            let mut weights = BTreeMap::<&Name, [u64; 2]>::new();
+            for (at, ranking) in [&field.cpu_ns, &field.io_bytes].into_iter().enumerate() {
+                ranking.values.iter().for_each(|ranked| {
+                    weights.entry(&ranked.value).or_default()[at] = ranked.weight
+                });
+            }
+            let share =
+                |weight: u64, ranking: &Ranking| percent(weight as f64 / ranking.total as f64);
+            rows.extend(weights.into_iter().map(|(value, [cpu_ns, io_bytes])| {
+                let cells = vec![
+                    Cell::name(&**value),
+                    Cell::name(&*field.name),
+                    duration(cpu_ns),
+                    share(cpu_ns, &field.cpu_ns),
+                    duration(field.cpu_ns.max_error),
+                    size(io_bytes),
+                    share(io_bytes, &field.io_bytes),
+                    duration(field.window_ns),
+                ];
+                Row { cells, key: format!("{} {value}", field.name), ..Row::default() }
+            }));
+        }
+        let columns = vec![
+            Column::names("VALUE"),
+            Column { width: 0, priority: 4, ..Column::names("FIELD") },
+            Column::figures("cpu", "CPU", 6, 9),
+            Column::figures("cpu share", "SHARE%", 6, 8),
+            Column::figures("error", "ERROR", 6, 1),
+            Column::figures("io", "IO", 5, 7),
+            Column::figures("io share", "SHARE%", 6, 2),
+            Column::figures("window", "OVER", 6, 0),
+        ];
+        let if_empty = "No values. Add a [[field]] to the config, with serve = true for --connect.";
+        Table { columns, rows, sorted_by: "cpu", inverted: false, if_empty }
+    }
+}

@@ -1,0 +1,108 @@
+//! Pods, from the kubelet's log folders and the annotations in a runtime's container specs.
+
+use super::{Lookup, Workloads};
+use crate::{
+    attribute::{Metadata, workload_name},
+    model::Service,
+    text,
+};
+use serde::Deserialize;
+use std::collections::HashMap;
+
+/// The `k8s_container` of the pause container.
+pub const SANDBOX: &str = "POD";
+
+/// Holds `NAMESPACE_POD_UID/CONTAINER/`, made before the pod's first container.
+const POD_LOGS: &str = "/var/log/pods";
+/// Holds `POD_NAMESPACE_CONTAINER-ID.log`, made just after each container starts.
+const CONTAINER_LOGS: &str = "/var/log/containers";
+
+/// Each holds a folder for each running container; and the spec's place in that folder.
+const SPECS: [(&str, &str); 3] = [
+    ("/run/containerd/io.containerd.runtime.v2.task/k8s.io", "config.json"),
+    ("/run/k3s/containerd/io.containerd.runtime.v2.task/k8s.io", "config.json"),
+    ("/run/containers/storage/overlay-containers", "userdata/config.json"),
+];
+
+#[derive(Deserialize)]
+pub(super) struct Spec {
+    #[serde(default)]
+    pub annotations: HashMap<String, String>,
+}
+
+struct Names {
+    namespace: String,
+    pod: String,
+    container: String,
+}
+
+impl Workloads {
+    pub(super) fn in_pod(&self, uid: &str, container_id: Option<&str>) -> Lookup {
+        let of_container =
+            container_id.and_then(|id| self.by_spec(id).or_else(|| self.by_link(id)));
+        if let Some(names) = of_container {
+            return Lookup::Done(self.fold(names, uid));
+        }
+        match self.by_pod_folder(uid) {
+            None => self.missing(&["/var/log", SPECS[0].0, SPECS[1].0, SPECS[2].0]),
+            Some(names) if container_id.is_none() => Lookup::Done(self.fold(names, uid)),
+            Some(names) => Lookup::NotYet(self.fold(names, uid)),
+        }
+    }
+
+    fn by_spec(&self, id: &str) -> Option<Names> {
+        let spec = |(folder, file)| self.json::<Spec>(&format!("{folder}/{id}/{file}"));
+        let annotations = SPECS.into_iter().find_map(spec)?.annotations;
+        // containerd's key, then CRI-O's.
+        let get = |keys: [&str; 2]| {
+            keys.iter().find_map(|key| annotations.get(&format!("io.kubernetes.{key}"))).cloned()
+        };
+        let kind = get(["cri.container-type", "cri-o.ContainerType"]);
+        Some(Names {
+            namespace: get(["cri.sandbox-namespace", "pod.namespace"])?,
+            pod: get(["cri.sandbox-name", "pod.name"])?,
+            container: match kind.as_deref() {
+                Some("sandbox") => SANDBOX.to_owned(),
+                _ => get(["cri.container-name", "container.name"])?,
+            },
+        })
+    }
+
+    fn by_link(&self, id: &str) -> Option<Names> {
+        let suffix = format!("-{id}.log");
+        self.names_in(CONTAINER_LOGS).find_map(|link| {
+            let mut parts = link.strip_suffix(&suffix)?.splitn(3, '_').map(str::to_owned);
+            Some(Names { pod: parts.next()?, namespace: parts.next()?, container: parts.next()? })
+        })
+    }
+
+    fn by_pod_folder(&self, uid: &str) -> Option<Names> {
+        self.names_in(POD_LOGS).find_map(|folder| {
+            let (namespace, pod) = folder.strip_suffix(uid)?.strip_suffix('_')?.split_once('_')?;
+            Some(Names { namespace: namespace.into(), pod: pod.into(), container: String::new() })
+        })
+    }
+
+    fn fold(&self, names: Names, uid: &str) -> Metadata {
+        let pod = names.pod.as_str();
+        let is_static = !uid.contains('-');
+        let knows_node = self.nodes.iter().any(|node| pod.ends_with(&format!("-{node}")));
+        let workload = if is_static && !knows_node {
+            // `NAME-NODE`, on a node whose name is not ours to see. NAME is usually a container's.
+            let containers = self.names_in(&format!("{POD_LOGS}/{}_{pod}_{uid}", names.namespace));
+            let containers = containers.chain([names.container.clone()]);
+            let own = containers
+                .filter(|name| pod.starts_with(&format!("{name}-")))
+                .map(|name| name.len());
+            &pod[..own.max().or(pod.rfind('-')).unwrap_or(pod.len())]
+        } else {
+            workload_name(pod, &self.nodes)
+        };
+        let service = Service {
+            service_name: text::name(workload),
+            k8s_namespace: text::name(&names.namespace),
+            k8s_container: text::name(&names.container),
+        };
+        Metadata { service, pod_name: text::name(pod) }
+    }
+}
