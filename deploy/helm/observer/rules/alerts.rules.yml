@@ -1,0 +1,1 @@
+../../../prometheus/alerts.rules.yml

@@ -1,0 +1,32 @@
+{{- define "observer.securityContext" -}}
+readOnlyRootFilesystem: true
+# Kubernetes gives added capabilities to no other user.
+runAsUser: 0
+{{- if .Values.privileged }}
+privileged: true
+{{- else }}
+allowPrivilegeEscalation: false
+seccompProfile:
+  type: RuntimeDefault
+# The type that SELinux policies keep for containers that look at their host.
+seLinuxOptions:
+  type: spc_t
+{{- if .Values.profile.enabled }}
+# The default profile hides the mappings of processes that are outside containers.
+appArmorProfile:
+  type: Unconfined
+{{- end }}
+capabilities:
+  drop:
+    - ALL
+  add:
+    - BPF # load the probes and make their maps
+    - PERFMON # attach them to tracepoints, and let them read kernel memory
+    {{- if .Values.profile.enabled }}
+    - SYS_PTRACE # read other processes' mappings
+    - CHECKPOINT_RESTORE # open a mapped file that has been deleted or is in another container
+    - DAC_READ_SEARCH # read programs and libraries that belong to other users
+    - SYSLOG # see the addresses in /proc/kallsyms, to name kernel frames
+    {{- end }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,66 @@
+image:
+  # No image is published: build one and push it to your registry. See docs/deploy.md.
+  repository: localhost/observer
+  # The chart's appVersion if empty.
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# The config file, in TOML. A change restarts the pods. For example:
+#   config: |
+#     [histogram.prepare]
+#     buckets = [1, 5, 30, 180]
+config: ""
+
+# More flags for `observer serve`.
+extraArgs: []
+
+# false: only the capabilities that are needed, each explained in templates/_security.tpl.
+# true: a privileged container, for nodes whose security policy refuses that.
+privileged: false
+
+profile:
+  # Serves on-CPU profiles under /debug, and grants the capabilities that profiles need.
+  # Nodes need kernel.perf_event_paranoid at 2 or less, or else `privileged`.
+  enabled: false
+
+web:
+  port: 10091
+  # A Secret that holds web.yml, for TLS and basic auth, and the files that web.yml names.
+  # It is mounted at /etc/observer/web.
+  secretName: ""
+  # https if web.yml turns TLS on.
+  scheme: http
+
+resources:
+  requests:
+    cpu: 10m
+    memory: 64Mi
+  # No CPU limit: a throttled observer falls behind just when the node is busiest.
+  # The memory limit leaves room for the profiler's caches at their largest.
+  limits:
+    memory: 512Mi
+
+# These two need the Prometheus Operator.
+podMonitor:
+  enabled: false
+  labels: {}
+  interval: 15s
+  # More keys for the endpoint, such as tlsConfig and basicAuth.
+  endpoint: {}
+prometheusRule:
+  enabled: false
+  labels: {}
+
+podAnnotations: {}
+podLabels: {}
+priorityClassName: ""
+nodeSelector:
+  kubernetes.io/os: linux
+affinity: {}
+tolerations:
+  - operator: Exists
+updateStrategy:
+  type: RollingUpdate
+  rollingUpdate:
+    maxUnavailable: 10%

@@ -1,0 +1,114 @@
+# These need recording.rules.yml. The thresholds are starting points.
+groups:
+  - name: observer.workloads
+    rules:
+      # A service that is always this busy is not in a storm. One with no past counts as quiet.
+      - alert: ObserverSpawnStorm
+        expr: |
+          instance_service:observer_command_starts:rate5m > 100
+          unless
+          instance_service:observer_command_starts:rate5m
+            < 3 * avg_over_time(instance_service:observer_command_starts:rate5m[1d] offset 1h)
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            {{ $labels.service_name }} on {{ $labels.instance }} starts
+            {{ printf "%.0f" $value }} processes a second
+          description: The commands view of `observer top` shows which.
+
+      # The commands left out give their answer as an exit status.
+      - alert: ObserverCommandFailing
+        expr: |
+          instance_command:observer_command_failures_per_exit:ratio_rate5m{
+            cmd!~"other|false|test|\\[|expr|[efpz]?grep|rg|cmp|diff|pidof|pkill|which|mountpoint",
+            subcmd!~"is-(active|enabled|failed)"
+          } > 0.5
+          and
+          instance_command:observer_command_failures:rate5m > 3 / 60
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            {{ $labels.cmd }}{{ with $labels.subcmd }} {{ . }}{{ end }} fails
+            {{ humanizePercentage $value }} of the time in {{ $labels.service_name }} on
+            {{ $labels.instance }}
+          description: "`observer events --failed` shows each failure with its status and parent."
+
+      - alert: ObserverCommandOOMKilled
+        expr: |
+          sum by (job, instance, service_name, k8s_namespace, k8s_container, cmd)
+            (increase(observer_command_exits_total{outcome="oom"}[10m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            {{ $labels.cmd }} in {{ $labels.service_name }} on {{ $labels.instance }} was killed
+            for want of memory
+          description: Compare its observer_command_max_rss_bytes with the service's limit.
+
+      - alert: ObserverHostPressure
+        expr: |
+          instance_resource:observer_host_pressure:ratio_rate5m{resource="cpu"} > 0.8
+          or
+          instance_resource:observer_host_pressure:ratio_rate5m{resource="memory"} > 0.1
+          or
+          instance_resource:observer_host_pressure:ratio_rate5m{resource="io"} > 0.25
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            Tasks on {{ $labels.instance }} wait for {{ $labels.resource }}
+            {{ humanizePercentage $value }} of the time
+          description: "`observer top` shows which services use the host, and which wait."
+
+      - alert: ObserverServicePressure
+        expr: instance_service_resource:observer_service_pressure:ratio_rate5m > 0.25
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            {{ $labels.service_name }} on {{ $labels.instance }} is stalled on
+            {{ $labels.resource }} {{ humanizePercentage $value }} of the time
+          description: If the host is not under pressure too, look at the service's own limits.
+
+  - name: observer.itself
+    rules:
+      # Left out: very long command lines and skipped hooks, which ordinary work brings about.
+      - alert: ObserverEventsLost
+        expr: increase(observer_events_lost_total{reason!~".*_(truncated|missed)"}[10m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: The observer on {{ $labels.instance }} is losing detail ({{ $labels.reason }})
+          description: >-
+            Totals are still right. For ring_full, raise --ring-size; for process_map_full,
+            --max-processes.
+
+      # Some label sets are held in reserve, so `other` comes into use below the limit.
+      - alert: ObserverSeriesLimit
+        expr: |
+          observer_label_sets >= 0.75 * observer_label_sets_limit
+          and on (job, instance)
+          rate(observer_command_real_seconds_total{cmd="other"}[5m]) > 0
+        for: 15m
+        labels: {severity: info}
+        annotations:
+          summary: The observer on {{ $labels.instance }} is counting commands as "other"
+          description: Totals are still right. Raise `max` under [series], or drop a [[label]].
+
+      # Left out: pressure, which is down for good on a kernel without PSI.
+      - alert: ObserverCollectorDown
+        expr: observer_collector_up{collector!="pressure"} == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The observer on {{ $labels.instance }} has trouble with {{ $labels.collector }}
+          description: Its log gives the cause.
+
+      # Whatever the job is called.
+      - alert: ObserverDown
+        expr: up == 0 and on (job, instance) last_over_time(observer_build_info[1d])
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The observer on {{ $labels.instance }} cannot be scraped
+          description: "If it does not start, `observer doctor` says why."
