@@ -1,0 +1,8 @@
+//! Names and pressure on a whole host: real systemd, runit and container runtimes.
+//!
+//! It runs in one guest for each cgroup layout, and expects the same names in all of them.
+
+mod containers;
+mod pressure;
+mod units;
+mod watchers;

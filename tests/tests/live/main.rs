@@ -1,0 +1,6 @@
+//! `top`, `events` and the request log.
+
+mod events;
+mod requests;
+mod terminal;
+mod top;

@@ -1,0 +1,120 @@
+//! Faults of the daemon and its surroundings.
+
+use observer_tests::*;
+use rustix::{
+    process::Signal,
+    time::{ClockId, clock_gettime, clock_settime},
+};
+use std::{
+    ffi::CString,
+    fs,
+    os::{
+        fd::{FromRawFd, OwnedFd},
+        unix::ffi::OsStrExt,
+    },
+    path::Path,
+    sync::Mutex,
+};
+
+/// Held by the tests that need much of the pid space.
+pub static MANY_PIDS: Mutex<()> = Mutex::new(());
+
+#[test]
+fn sigkill_leaves_nothing_in_the_kernel_and_a_restart_gives_no_spike() {
+    let sandbox = Sandbox::new();
+    let mut daemon = Daemon::start(&sandbox);
+    let mut server = Running::start(
+        &mut sandbox.unit("a.service").workload("server", "burn-in-threads 8 0.1 say wait"),
+    );
+    server.hear();
+    let objects = daemon.bpf_objects();
+    assert!(objects.len() > 15 && objects.iter().all(bpf::Object::exists), "{objects:?}");
+    daemon.stop(Signal::KILL);
+    eventually(|| {
+        objects
+            .iter()
+            .find(|object| object.exists())
+            .map_or(Ok(()), |left| Err(format!("{left:?}")))
+    });
+
+    let metrics = Daemon::start(&sandbox).scrape();
+    let filter = &[("service_name", "a.service")];
+    assert_eq!((metrics.cpu(filter), metrics.sum("command_running", filter)), (0.0, 1.0));
+    assert_eq!(metrics.sum("service_pressure_cpu_waiting_seconds_total", filter), 0.0);
+    server.finish();
+}
+
+/// Makes every `open` of `file` wait, for as long as the result is held.
+#[expect(unsafe_code, reason = "rustix has no fanotify")]
+fn block_opens(file: &Path) -> OwnedFd {
+    let file = CString::new(file.as_os_str().as_bytes()).unwrap();
+    // SAFETY: `file` is a C string, and the new descriptor has no other owner.
+    unsafe {
+        let group = libc::fanotify_init(libc::FAN_CLASS_CONTENT | libc::FAN_CLOEXEC, 0);
+        let marked = libc::fanotify_mark(
+            group,
+            libc::FAN_MARK_ADD,
+            libc::FAN_OPEN_PERM,
+            libc::AT_FDCWD,
+            file.as_ptr(),
+        );
+        assert_eq!(marked, 0, "fanotify: {}", std::io::Error::last_os_error());
+        OwnedFd::from_raw_fd(group)
+    }
+}
+
+/// Procfs is a copy here, in which opening one `cmdline` waits for ever, as reading a real
+/// one does while its process holds its memory lock.
+#[test]
+fn a9_a_process_whose_proc_files_block_holds_up_nothing() {
+    let sandbox = Sandbox::new();
+    let unit = sandbox.unit("a.service");
+    let mut targets =
+        ["stuck", "fine"].map(|name| Running::start(&mut unit.workload(name, "say wait burn 0.2")));
+    for target in &mut targets {
+        target.hear();
+        for file in ["stat", "cmdline"].map(|file| format!("proc/{}/{file}", target.pid())) {
+            sandbox.write(&file, fs::read(format!("/{file}")).unwrap());
+        }
+    }
+    let _blocked = block_opens(&sandbox.path(format!("proc/{}/cmdline", targets[0].pid())));
+
+    let daemon =
+        Daemon::with(&sandbox, "", &["--path.procfs", sandbox.path("proc").to_str().unwrap()]);
+    assert_eq!(daemon.scrape().sum("command_running", &[]), 2.0);
+    targets.into_iter().for_each(|target| _ = target.finish());
+    // With no command line, the kernel's own name for the process has to do.
+    let metrics = daemon.settled(&[], 2);
+    assert_eq!(metrics.values("cmd", &[]), ["fine", "workload"]);
+    assert_close("CPU", metrics.cpu(&[("cmd", "workload")]), 0.2, 0.0, 0.02);
+}
+
+#[test]
+#[ignore = "sets the clock, so it runs in a guest"]
+fn a_clock_step_changes_nothing() {
+    assert!(is_guest(), "this test would set the host's clock");
+    let sandbox = Sandbox::new();
+    let (daemon, filter) = (Daemon::start(&sandbox), &[("cmd", "sleeper")]);
+    let began = std::time::Instant::now();
+    let mut sleeper =
+        Running::start(&mut sandbox.unit("a.service").workload("sleeper", "say wait"));
+    sleeper.hear();
+    let mut last = daemon.scrape_until(|metrics| metrics.sum("command_running", filter) == 1.0);
+    for days in [30, -60, 30] {
+        let mut time = clock_gettime(ClockId::Realtime);
+        time.tv_sec += days * 86_400;
+        clock_settime(ClockId::Realtime, time).unwrap();
+        sleep(1.1);
+        let before = std::mem::replace(&mut last, daemon.scrape());
+        last.assert_none_fell_since(&before);
+    }
+    sleeper.finish();
+    let lived = began.elapsed().as_secs_f64();
+    assert_close(
+        "time alive",
+        daemon.settled(filter, 1).sum("command_real_seconds_total", filter),
+        lived,
+        0.0,
+        1.0,
+    );
+}

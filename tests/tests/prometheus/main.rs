@@ -1,0 +1,5 @@
+//! A real Prometheus scrapes the real observer, and the shipped rules and queries run on it.
+
+mod queries;
+mod scraping;
+mod server;
