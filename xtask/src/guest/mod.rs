@@ -1,0 +1,167 @@
+//! Throw-away QEMU guests, for other kernels and for whatever must not touch this machine.
+//!
+//! A guest is emulated in software, so it runs anywhere. It has no network device, its disk
+//! forgets every write, and it ends when its one job does or when its time is up.
+
+mod image;
+mod payload;
+mod qemu;
+
+pub use image::Kernel;
+pub use payload::{Payload, quote};
+
+use crate::{cargo, tools};
+use anyhow::{Result, bail, ensure};
+use clap::ValueEnum;
+use image::Image;
+use std::{
+    fs,
+    path::PathBuf,
+    process::{Command, Stdio},
+};
+use xshell::{Shell, cmd};
+
+/// `norandmaps` lets QEMU reuse the code that it has translated for one process in the next.
+const COMMAND_LINE: &str = "root=/dev/nvme0n1 rw console=ttyS0 panic=-1 quiet norandmaps \
+    tsc=reliable mitigations=off systemd.default_device_timeout_sec=600";
+const TIMED_OUT: i32 = 124;
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Cgroups {
+    V2,
+    Hybrid,
+    V1,
+}
+
+impl Cgroups {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::V2 => "v2",
+            Self::Hybrid => "hybrid",
+            Self::V1 => "v1",
+        }
+    }
+
+    fn kernel_arguments(self) -> &'static str {
+        match self {
+            Self::V2 => "",
+            Self::Hybrid => "systemd.unified_cgroup_hierarchy=0",
+            Self::V1 => {
+                "systemd.unified_cgroup_hierarchy=0 systemd.legacy_systemd_cgroup_controller=1"
+            }
+        }
+    }
+}
+
+#[derive(Clone, Copy, clap::Args)]
+pub struct Machine {
+    #[arg(long, default_value = "6.12")]
+    pub kernel: Kernel,
+    #[arg(long, default_value = "v2")]
+    pub cgroups: Cgroups,
+    /// Boot with psi=0
+    #[arg(long = "no-psi", action = clap::ArgAction::SetFalse)]
+    pub psi: bool,
+    /// End the guest after this long
+    #[arg(long, default_value_t = 30)]
+    pub minutes: u32,
+}
+
+impl Machine {
+    pub const fn new(kernel: Kernel, cgroups: Cgroups) -> Self {
+        Self { kernel, cgroups, psi: true, minutes: 15 }
+    }
+
+    /// A guest that will run `script`, which gets no input.
+    pub fn prepare(self, sh: &Shell, payload: Payload, script: &str) -> Result<Prepared> {
+        let script = format!("stty -onlcr; exec </dev/null\n{script}");
+        self.with_input(sh, payload, &script, Stdio::null())
+    }
+
+    fn with_input(
+        self,
+        sh: &Shell,
+        payload: Payload,
+        script: &str,
+        input: Stdio,
+    ) -> Result<Prepared> {
+        qemu::install(sh)?;
+        tools::apt_install(sh, &["e2fsprogs"])?;
+        let image = Image::get(sh)?;
+        let (console, status) = (payload.folder().join("console"), payload.folder().join("status"));
+        let disk = payload.into_disk(script)?;
+        let (kernel, root, limit) = (image.kernel(self.kernel), image.disk(), self.minutes);
+        let (cgroups, psi) = (self.cgroups.kernel_arguments(), u8::from(self.psi));
+        let (limit, arguments) =
+            (format!("{limit}m"), format!("{COMMAND_LINE} {cgroups} psi={psi}"));
+        let program = qemu::PROGRAM;
+        // NVMe and ext4 are built into these kernels, so they need no initramfs.
+        let qemu = cmd!(
+            sh,
+            "timeout --foreground --kill-after=10 {limit} {program}
+             -accel tcg,thread=multi -cpu qemu64 -smp 2 -m 4096
+             -nodefaults -display none -nic none -no-reboot -kernel {kernel} -append {arguments}
+             -drive file={root},format=raw,snapshot=on,if=none,id=root
+             -device nvme,drive=root,serial=root
+             -drive file={disk},format=raw,readonly=on,if=virtio -device virtio-rng-pci
+             -serial file:{console} -serial stdio -serial file:{status}"
+        );
+        let mut qemu = Command::from(qemu);
+        qemu.stdin(input);
+        Ok(Prepared { qemu, limit, disk, console, status })
+    }
+}
+
+pub struct Prepared {
+    qemu: Command,
+    limit: String,
+    disk: PathBuf,
+    console: PathBuf,
+    status: PathBuf,
+}
+
+impl Prepared {
+    /// Boots, and fails if the script does.
+    pub fn run(self, output: Stdio) -> Result<()> {
+        let Self { mut qemu, limit, disk, console, status } = self;
+        let ended = qemu.stdout(output).status()?;
+        fs::remove_file(disk)?;
+        let see = format!("its console is in {}", console.display());
+        ensure!(
+            ended.code() != Some(TIMED_OUT),
+            "the guest was still running after {limit}; {see}"
+        );
+        ensure!(ended.success(), "QEMU failed ({ended})");
+        match fs::read_to_string(status)?.trim() {
+            "0" => Ok(()),
+            "" => bail!("the guest ended before its job did; {see}"),
+            code => bail!("the guest's job ended with status {code}; {see}"),
+        }
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    machine: Machine,
+    /// A file or folder to copy to /payload; repeatable
+    #[arg(long, value_name = "PATH")]
+    copy: Vec<PathBuf>,
+    /// A bash command. Without one you get a shell, which `exit` or Ctrl-C ends
+    command: Option<String>,
+}
+
+pub fn explore(sh: &Shell, args: &Args) -> Result<()> {
+    let observer = cargo::observer(sh)?;
+    let payload = Payload::new(sh, "explore")?;
+    payload.add("bin/observer", &observer)?;
+    for path in &args.copy {
+        let path = path.canonicalize()?;
+        payload.add(&path.file_name().unwrap_or_default().to_string_lossy(), &path)?;
+    }
+    let guest = match &args.command {
+        Some(command) => args.machine.prepare(sh, payload, command),
+        None => args.machine.with_input(sh, payload, "bash -i; true", Stdio::inherit()),
+    };
+    guest?.run(Stdio::inherit())
+}

@@ -1,0 +1,73 @@
+//! `cargo xtask`: builds, tests, packages and measures observer. See docs/development.md.
+
+mod bench;
+mod cargo;
+mod ebpf;
+mod fuzz;
+mod guest;
+mod package;
+mod profiling_tools;
+mod ruby_layouts;
+mod run;
+mod test;
+mod tools;
+
+use anyhow::Result;
+use clap::Parser;
+use std::process::ExitCode;
+use xshell::Shell;
+
+/// Builds, tests, packages and measures observer. Each task installs what it needs.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Compile the kernel probes into observer/bpf/probes.o
+    BuildEbpf,
+    /// Build, then start `observer serve`, through sudo if need be
+    Run(run::Args),
+    /// Run the lints and the tests: all of them, or a part
+    Test(test::Args),
+    /// Boot a throw-away QEMU guest that has observer, and run a command or a shell in it
+    Guest(guest::Args),
+    /// Measure cost and accuracy, beside process-exporter and with no observer
+    Bench(bench::Args),
+    /// Run a million processes with churning names under 20 scrapers, and check totals and memory
+    Soak(bench::SoakArgs),
+    /// Search for inputs that break the parsers
+    Fuzz(fuzz::Args),
+    /// Build the Debian package into target/dist
+    Deb,
+    /// Build the OCI image into target/dist, with no container engine
+    Image,
+    /// Generate deploy/kubernetes/observer.yaml from the Helm chart
+    Manifest,
+    /// Measure what profiling costs, for native code and for Ruby
+    BenchProfiler(profiling_tools::BenchArgs),
+    /// Add versions of Ruby to the table that the profiler reads them by
+    RubyLayouts(ruby_layouts::Args),
+}
+
+fn main() -> ExitCode {
+    let Err(error) = perform(Task::parse()) else { return ExitCode::SUCCESS };
+    eprintln!("error: {error:#}");
+    ExitCode::FAILURE
+}
+
+fn perform(task: Task) -> Result<()> {
+    let sh = Shell::new()?;
+    sh.change_dir(tools::workspace());
+    match task {
+        Task::BuildEbpf => ebpf::build(&sh),
+        Task::Run(args) => run::serve(&sh, &args),
+        Task::Test(args) => test::run(&sh, &args),
+        Task::Guest(args) => guest::explore(&sh, &args),
+        Task::Bench(args) => bench::run(&sh, &args),
+        Task::Soak(args) => bench::soak(&sh, &args),
+        Task::Fuzz(args) => fuzz::run(&sh, &args),
+        Task::Deb => package::deb::build(&sh).map(|path| println!("{}", path.display())),
+        Task::Image => package::image::build(&sh).map(|path| println!("{}", path.display())),
+        Task::Manifest => package::chart::write_manifest(&sh),
+        Task::BenchProfiler(args) => profiling_tools::bench(&sh, &args),
+        Task::RubyLayouts(args) => ruby_layouts::add(&sh, &args),
+    }
+}

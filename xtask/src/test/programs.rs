@@ -1,0 +1,56 @@
+//! The programs that the black-box tests need, and the environment through which they find them.
+
+use crate::{
+    cargo::{self, TestPrograms},
+    guest::Payload,
+    profiling_tools, tools,
+};
+use anyhow::Result;
+use std::{collections::BTreeMap, env, path::PathBuf};
+use xshell::{Cmd, Shell};
+
+pub struct Programs {
+    /// The test binaries, by name.
+    pub tests: BTreeMap<String, PathBuf>,
+    /// Our own programs, by the variable that holds the path of each.
+    variables: BTreeMap<String, PathBuf>,
+    /// The folder that holds `prometheus` and `promtool`.
+    prometheus: PathBuf,
+}
+
+impl Programs {
+    /// Builds the named test binaries, or all of them if none is named.
+    pub fn build(sh: &Shell, names: &[&str]) -> Result<Self> {
+        tools::apt_install(sh, &["curl", "git", "openssl"])?;
+        let mut variables = BTreeMap::from([("OBSERVER_BIN".to_owned(), cargo::observer(sh)?)]);
+        let TestPrograms { tests, subjects } = TestPrograms::build(sh, names)?;
+        for (name, path) in subjects {
+            variables.insert(format!("OBSERVER_{}", name.to_uppercase().replace('-', "_")), path);
+        }
+        Ok(Self { tests, variables, prometheus: tools::prometheus(sh)? })
+    }
+
+    /// `env` as root, set up for the named test binary on this machine.
+    pub fn on_host<'a>(&self, sh: &'a Shell, binary: &str) -> Result<Cmd<'a>> {
+        let mut folders = vec![self.prometheus.clone()];
+        folders.extend(env::split_paths(&env::var_os("PATH").unwrap_or_default()));
+        let path = format!("PATH={}", env::join_paths(folders)?.display());
+        let variables =
+            self.variables.clone().into_iter().chain(profiling_tools::for_tests(sh, binary)?);
+        let variables = variables.map(|(name, path)| format!("{name}={}", path.display()));
+        Ok(tools::as_root(sh).arg(path).args(variables).quiet())
+    }
+
+    /// A payload that is set up for test binaries.
+    pub fn in_guest<'a>(&self, sh: &'a Shell, name: &str) -> Result<Payload<'a>> {
+        let mut payload = Payload::new(sh, name)?;
+        payload.export("OBSERVER_TEST_GUEST", "1");
+        payload.add("bin/promtool", &self.prometheus.join("promtool"))?;
+        for (variable, path) in &self.variables {
+            let name = path.file_name().unwrap_or_default().display();
+            let copy = payload.add(&format!("bin/{name}"), path)?;
+            payload.export(variable, &copy);
+        }
+        Ok(payload)
+    }
+}
