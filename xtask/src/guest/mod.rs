@@ -3,19 +3,20 @@
 //! A guest is emulated in software, so it runs anywhere. It has no network device, its disk
 //! forgets every write, and it ends when its one job does or when its time is up.
 
+mod boot;
 mod image;
 mod payload;
 mod qemu;
 
+pub use boot::Prepared;
 pub use image::Kernel;
 pub use payload::{Payload, quote};
 
 use crate::{cargo, tools};
-use anyhow::{Result, bail, ensure};
+use anyhow::Result;
 use clap::ValueEnum;
 use image::Image;
 use std::{
-    fs,
     path::PathBuf,
     process::{Command, Stdio},
 };
@@ -24,7 +25,6 @@ use xshell::{Shell, cmd};
 /// `norandmaps` lets QEMU reuse the code that it has translated for one process in the next.
 const COMMAND_LINE: &str = "root=/dev/nvme0n1 rw console=ttyS0 panic=-1 quiet norandmaps \
     tsc=reliable mitigations=off systemd.default_device_timeout_sec=600";
-const TIMED_OUT: i32 = 124;
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Cgroups {
@@ -89,7 +89,7 @@ impl Machine {
         tools::apt_install(sh, &["e2fsprogs"])?;
         let image = Image::get(sh)?;
         let (console, status) = (payload.folder().join("console"), payload.folder().join("status"));
-        let disk = payload.into_disk(script)?;
+        let disk = payload.into_disk(&format!("{}\n{script}", boot::ANNOUNCE))?;
         let (kernel, root, limit) = (image.kernel(self.kernel), image.disk(), self.minutes);
         let (cgroups, psi) = (self.cgroups.kernel_arguments(), u8::from(self.psi));
         let (limit, arguments) =
@@ -108,35 +108,7 @@ impl Machine {
         );
         let mut qemu = Command::from(qemu);
         qemu.stdin(input);
-        Ok(Prepared { qemu, limit, disk, console, status })
-    }
-}
-
-pub struct Prepared {
-    qemu: Command,
-    limit: String,
-    disk: PathBuf,
-    console: PathBuf,
-    status: PathBuf,
-}
-
-impl Prepared {
-    /// Boots, and fails if the script does.
-    pub fn run(self, output: Stdio) -> Result<()> {
-        let Self { mut qemu, limit, disk, console, status } = self;
-        let ended = qemu.stdout(output).status()?;
-        fs::remove_file(disk)?;
-        let see = format!("its console is in {}", console.display());
-        ensure!(
-            ended.code() != Some(TIMED_OUT),
-            "the guest was still running after {limit}; {see}"
-        );
-        ensure!(ended.success(), "QEMU failed ({ended})");
-        match fs::read_to_string(status)?.trim() {
-            "0" => Ok(()),
-            "" => bail!("the guest ended before its job did; {see}"),
-            code => bail!("the guest's job ended with status {code}; {see}"),
-        }
+        Ok(Prepared { qemu, limit, boot_limit: boot::BOOT_LIMIT, disk, console, status })
     }
 }
 
