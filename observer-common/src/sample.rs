@@ -91,12 +91,20 @@ record! { 96,
     }
 }
 
-record! { 16,
+/// Values of [`Sampling::reads`]: at which ticks the sampler may read the process's memory.
+pub mod reads {
+    pub const NEVER: u64 = 0;
+    pub const IN_USER_MODE: u64 = 1;
+    pub const ALWAYS: u64 = 2;
+}
+
+record! { 24,
     /// The one value of the `SAMPLING` map, which only the daemon writes.
     pub struct Sampling {
         /// Differs between sessions, so that each finds every program new.
         pub session: u64,
         /// Each CPU takes one tick in this many.
         pub stride: u64,
+        pub reads: u64,
     }
 }

@@ -9,6 +9,7 @@ use crate::{
     },
     http::Gate,
     probe::{self, Probes, btf, preflight},
+    profile::Reads,
 };
 use anyhow::Result;
 use observer_common::FIELD_PATHS;
@@ -220,6 +221,11 @@ fn profiles(paths: &Paths) -> Finding {
     } else {
         ok("capabilities and sysctls allow them")
     }
+}
+
+pub fn stack_copies(reads: Reads) -> Check {
+    let finding = reads.caveat().map_or_else(|| ok("profiles copy one at every tick"), warn);
+    check("user stacks", finding)
 }
 
 pub fn config(path: Option<&Path>, loaded: Result<Config, Invalid>) -> Check {

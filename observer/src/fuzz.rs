@@ -43,7 +43,7 @@ fn parse(input: &[u8]) {
             procfs::parse_cgroups(text),
             pressure::parse(text),
         )),
-        b'r' => drop((Record::decode(bytes), probe::readings_of_sweep(bytes, 0))),
+        b'r' => drop((Record::decode(bytes), probe::readings_of_sweep(bytes, 0, |_| true))),
         b't' => assert!(!text::fit(text, 7).contains(char::is_control)),
         _ => {}
     }

@@ -13,6 +13,8 @@ mod fuzz;
 mod host;
 mod http;
 mod ledger;
+mod limits;
+mod log;
 mod metrics;
 mod model;
 mod probe;
@@ -30,13 +32,15 @@ use std::{io::Write, process::ExitCode};
 
 fn main() -> ExitCode {
     host::memory::be_frugal();
-    commands::run().unwrap_or_else(|error| {
+    let status = commands::run().unwrap_or_else(|error| {
         let reader_left = |error: &std::io::Error| error.kind() == std::io::ErrorKind::BrokenPipe;
         if error.downcast_ref().is_some_and(reader_left) {
             return ExitCode::SUCCESS;
         }
-        let _ = writeln!(std::io::stderr(), "observer: {error:#}");
+        let _ = log::Stderr.write_all(format!("observer: {error:#}\n").as_bytes());
         let status = if error.is::<config::Invalid>() { 2 } else { 1 };
         ExitCode::from(error.downcast_ref().map_or(status, commands::NotStarted::status))
-    })
+    });
+    log::flush();
+    status
 }

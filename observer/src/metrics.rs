@@ -4,6 +4,7 @@
 //! before hashing them, and would merge `("ab", "c")` with `("a", "bc")`.
 
 use crate::{
+    limits,
     model::{Histogram, Labels, OUTCOMES, Service, Totals, seconds},
     snapshot::{CommandRow, Pressure, Profiling, RESOURCES, Snapshot, Stall},
 };
@@ -238,7 +239,7 @@ fn pressure(page: &mut Page<impl Write>, snapshot: &Snapshot) -> prometheus::Res
 
 fn profiling(page: &mut Page<impl Write>, counters: &Profiling) -> prometheus::Result<()> {
     let value = |counter: &AtomicU64| Value::Counter(counter.load(Relaxed) as f64);
-    let Profiling { whole, truncated, lost, unknown_version, unreadable, failures } = counters;
+    let Profiling { whole, truncated, lost, unknown_version, unreadable, failures, .. } = counters;
     let stacks = [("whole", whole), ("truncated", truncated), ("lost", lost)];
     page.family(
         "profile_samples_total",
@@ -251,7 +252,14 @@ fn profiling(page: &mut Page<impl Write>, counters: &Profiling) -> prometheus::R
         "Samples of an interpreter that got only native frames.",
         reasons.map(|(reason, counter)| (vec![("reason", reason)], value(counter))),
     )?;
-    let help = "Profiles that could not be started.";
+    let Profiling { crashed, hung, out_of_memory, .. } = counters;
+    let reasons = [("crashed", crashed), ("hung", hung), ("memory", out_of_memory)];
+    page.family(
+        "profile_helper_failures_total",
+        "Helper processes of the profiler that were lost.",
+        reasons.map(|(reason, counter)| (vec![("reason", reason)], value(counter))),
+    )?;
+    let help = "Profiles that could not be started or finished.";
     page.family("profile_failures_total", help, [(Vec::new(), value(failures))])
 }
 
@@ -263,6 +271,12 @@ fn own_state(page: &mut Page<impl Write>, snapshot: &Snapshot) -> prometheus::Re
             .losses
             .iter()
             .map(|(reason, count)| (vec![("reason", &**reason)], Value::Counter(*count as f64))),
+    )?;
+    let hits = limits::NAMES.into_iter().zip(limits::hits());
+    page.family(
+        "limit_hits_total",
+        "Times that a bound on the observer's memory or time was reached.",
+        hits.map(|(name, hits)| (vec![("limit", name)], Value::Counter(hits as f64))),
     )?;
     page.family(
         "collector_up",

@@ -226,16 +226,62 @@ impl Histogram {
         Self { counts: vec![0; bounds.len() + 1], bounds, sum_ns: 0 }
     }
 
-    /// A scraper to which it is new sees it empty.
-    pub fn shown(&self, is_new: bool) -> Self {
-        if is_new { Self::new(self.bounds.clone()) } else { self.clone() }
+    /// The same observations under other `bounds`. Each counts under the lowest bound that it is
+    /// known not to exceed, so a bound that both have keeps its count.
+    fn under(&self, bounds: Arc<[f64]>) -> Self {
+        let mut other = Self { sum_ns: self.sum_ns, ..Self::new(bounds) };
+        for (upper, count) in self.bounds.iter().chain([&f64::INFINITY]).zip(&self.counts) {
+            other.counts[other.bounds.partition_point(|bound| bound < upper)] += count;
+        }
+        other
     }
 
-    /// Adds a value to `slot`, starting afresh if a reload has changed the bounds.
+    /// As a scraper is to see it: under the config's `bounds`, and empty if it is new.
+    pub fn shown(&self, bounds: &Arc<[f64]>, is_new: bool) -> Self {
+        if is_new { Self::new(bounds.clone()) } else { self.under(bounds.clone()) }
+    }
+
+    /// Adds a value to `slot`. It goes on counting under the bounds of earlier configs too, so that
+    /// no bucket falls if a later reload brings one back.
     pub fn observe(slot: &mut Option<Self>, bounds: &Arc<[f64]>, value_ns: u64) {
-        slot.take_if(|histogram| histogram.bounds != *bounds);
+        const MAX_BOUNDS: usize = 128;
         let histogram = slot.get_or_insert_with(|| Self::new(bounds.clone()));
-        histogram.counts[bounds.partition_point(|bound| *bound < seconds(value_ns))] += 1;
+        if !bounds.iter().all(|bound| histogram.bounds.contains(bound)) {
+            let mut all = [&histogram.bounds[..], bounds].concat();
+            all.sort_unstable_by(f64::total_cmp);
+            all.dedup();
+            *histogram =
+                histogram.under(if all.len() <= MAX_BOUNDS { all.into() } else { bounds.clone() });
+        }
+        let at = histogram.bounds.partition_point(|bound| *bound < seconds(value_ns));
+        histogram.counts[at] += 1;
         histogram.sum_ns = histogram.sum_ns.saturating_add(value_ns);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::{collection, prelude::*};
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded())]
+
+        #[test]
+        fn no_bucket_falls_however_the_bounds_change(
+            steps in collection::vec((collection::btree_set(1..9u8, 1..4), 0..10u64), 1..30),
+        ) {
+            let (mut slot, mut last) = (None, BTreeMap::new());
+            for (count, (bounds, value)) in (1..).zip(steps) {
+                let seconds: Arc<[f64]> = bounds.iter().copied().map(f64::from).collect();
+                Histogram::observe(&mut slot, &seconds, value * SECOND_NS);
+                let (shown, mut below) = (slot.as_ref().unwrap().shown(&seconds, false), 0);
+                prop_assert_eq!(shown.counts.iter().sum::<u64>(), count);
+                for (bound, count) in bounds.into_iter().zip(shown.counts) {
+                    below += count;
+                    prop_assert!(last.insert(bound, below).unwrap_or(0) <= below);
+                }
+            }
+        }
     }
 }

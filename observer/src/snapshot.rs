@@ -2,7 +2,7 @@
 
 use crate::model::{Histogram, Labels, Name, Process, Service, Totals};
 use serde::{Deserialize, Serialize};
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::{collections::BTreeMap, sync::Arc};
 
 /// Every key has a default, so that a `top` and a daemon of different releases work together.
@@ -16,6 +16,9 @@ pub struct Snapshot {
     /// Changes when the daemon restarts.
     pub started_ns: u64,
     pub unix_time_ns: u64,
+    /// Counters that began at this time or later are new to the reader, and are shown as 0.
+    #[serde(skip)]
+    pub new_after_ns: u64,
     /// Whether `--cgroup` limits the view.
     pub scoped: bool,
     pub series_limit: usize,
@@ -122,8 +125,8 @@ pub struct ServicePressure {
     pub pressure: Pressure,
 }
 
-/// The profiler's counters, which its own thread raises.
-#[derive(Debug, Default)]
+/// The profiler's counters. Its helper process has a set too, and passes on each rise.
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Profiling {
     /// Samples, by what became of their stacks.
     pub whole: AtomicU64,
@@ -132,6 +135,23 @@ pub struct Profiling {
     /// Samples of an interpreter that got only native frames, by why.
     pub unknown_version: AtomicU64,
     pub unreadable: AtomicU64,
-    /// Captures that could not start.
+    /// Captures that could not start, or that ended with their helper.
     pub failures: AtomicU64,
+    /// Helper processes that were lost, by why.
+    pub crashed: AtomicU64,
+    pub hung: AtomicU64,
+    pub out_of_memory: AtomicU64,
+}
+
+impl Profiling {
+    fn samples(&self) -> [&AtomicU64; 5] {
+        [&self.whole, &self.truncated, &self.lost, &self.unknown_version, &self.unreadable]
+    }
+
+    /// Moves the counts of samples over from `other`.
+    pub fn take_samples(&self, other: &Self) {
+        for (to, from) in self.samples().into_iter().zip(other.samples()) {
+            to.fetch_add(from.swap(0, Relaxed), Relaxed);
+        }
+    }
 }

@@ -4,7 +4,7 @@ use crate::{Metrics, PATIENCE, Sandbox, eventually, is_guest, metrics::Filter, o
 use rustix::process::{Pid, Signal};
 use std::{
     fs::{self, File},
-    io::{Read, Write},
+    io::{self, BufRead, BufReader, PipeReader, Read, Write},
     net::TcpStream,
     path::PathBuf,
     process::{Child, Command, ExitStatus},
@@ -30,6 +30,11 @@ pub fn get(address: &str, path: &str, headers: &[&str]) -> Response {
     let end = bytes.windows(4).position(|window| window == b"\r\n\r\n").expect("a response");
     let head = String::from_utf8_lossy(&bytes[..end]).to_lowercase();
     Response { status: head[9..12].parse().unwrap(), head, body: bytes.split_off(end + 4) }
+}
+
+fn address_in(log: &str) -> Option<String> {
+    let (_, url) = log.split_once("ready: ")?.1.split_once("://")?;
+    Some(url.split_once("/metrics")?.0.to_owned())
 }
 
 pub struct Daemon {
@@ -73,11 +78,31 @@ impl Daemon {
         daemon.address = eventually(|| {
             let log = daemon.log();
             assert!(daemon.child.try_wait().unwrap().is_none(), "the observer ended:\n{log}");
-            let url = log.split_once("ready: ").and_then(|(_, rest)| rest.split_once("://"));
-            url.and_then(|(_, url)| Some(url.split_once("/metrics")?.0.to_owned()))
-                .ok_or(log.clone())
+            address_in(&log).ok_or(log)
         });
         daemon
+    }
+
+    /// Its stderr is a pipe, which is full from the moment that it is ready. The pipe's reader is
+    /// returned, and [`Self::log`] stays empty.
+    pub fn with_stalled_log(sandbox: &Sandbox, command: &mut Command) -> (Self, PipeReader) {
+        let (reader, mut writer) = io::pipe().unwrap();
+        let child = command.stderr(writer.try_clone().unwrap()).spawn().unwrap();
+        let mut daemon = Self { child, address: String::new(), log: sandbox.write("no.log", "") };
+        let mut lines = BufReader::new(&reader).lines();
+        daemon.address = lines.find_map(|line| address_in(&line.unwrap())).unwrap();
+        writer.write_all(&vec![b'\n'; rustix::pipe::fcntl_getpipe_size(&writer).unwrap()]).unwrap();
+        (daemon, reader)
+    }
+
+    /// The pid of the profiler's helper, while there is one.
+    pub fn helper(&self) -> Option<u32> {
+        crate::children_of(self.pid()).pop()
+    }
+
+    /// Its own, and any helper's.
+    pub fn pids(&self) -> impl Iterator<Item = u32> {
+        self.helper().into_iter().chain([self.pid()])
     }
 
     pub fn pid(&self) -> u32 {

@@ -3,7 +3,9 @@
 
 pub mod bpf;
 pub mod daemon;
+pub mod faults;
 pub mod guest;
+pub mod memory;
 pub mod metrics;
 pub mod peers;
 pub mod profile;
@@ -17,7 +19,7 @@ pub use sandbox::{Cgroup, Sandbox};
 pub use truth::{Running, Rusage};
 
 use std::{
-    env,
+    env, fs,
     path::PathBuf,
     process::{Command, Output},
     thread,
@@ -65,9 +67,20 @@ pub fn eventually<T>(mut attempt: impl FnMut() -> Result<T, String>) -> T {
 
 /// A size from a process's `status`, such as `VmRSS`.
 pub fn status_mib(pid: u32, key: &str) -> f64 {
-    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    status_mib_if_alive(pid, key).unwrap()
+}
+
+pub fn status_mib_if_alive(pid: u32, key: &str) -> Option<f64> {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
     let kib = status.lines().find_map(|line| line.strip_prefix(key)?.split_whitespace().nth(1));
-    kib.unwrap().parse::<f64>().unwrap() / 1024.0
+    Some(kib?.parse::<f64>().ok()? / 1024.0)
+}
+
+pub fn children_of(pid: u32) -> Vec<u32> {
+    let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    let lists =
+        threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok());
+    lists.collect::<String>().split_whitespace().map(|child| child.parse().unwrap()).collect()
 }
 
 pub fn sleep(seconds: f64) {

@@ -91,6 +91,19 @@ impl Metrics {
         self.sum("events_lost_total", &[("reason", reason)])
     }
 
+    #[track_caller]
+    pub fn limit_hits(&self, limit: &str) -> f64 {
+        self.value("limit_hits_total", &[("limit", limit)])
+    }
+
+    /// Of the one series that matches.
+    #[track_caller]
+    pub fn value(&self, name: &str, filter: Filter) -> f64 {
+        let found: Vec<_> = self.select(name, filter).collect();
+        assert_eq!(found.len(), 1, "series for {name} {filter:?}: {found:?}");
+        found[0].value
+    }
+
     /// The values of `label` among the command label sets that match, in order, each once.
     pub fn values(&self, label: &str, filter: Filter) -> Vec<String> {
         let samples = self.select("command_starts_total", filter);

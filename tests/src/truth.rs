@@ -104,7 +104,7 @@ impl From<[f64; 8]> for Rusage {
 }
 
 #[expect(unsafe_code, reason = "rustix has no clock for another process")]
-fn cpu_clock(pid: u32) -> f64 {
+pub fn cpu_clock(pid: u32) -> f64 {
     let (mut clock, mut time) = (0, libc::timespec { tv_sec: 0, tv_nsec: 0 });
     // SAFETY: each call fills only the variable that it is given.
     unsafe {

@@ -19,6 +19,7 @@ pub fn for_tests(sh: &Shell, binary: &str) -> Result<Vec<(String, PathBuf)>> {
                 tools::cached(sh, "go", |folder| tools::unpack_deb(sh, "golang-1.19-go", folder))?;
             Ok(vec![("OBSERVER_TEST_GOROOT".into(), go.join("usr/lib/go-1.19"))])
         }
+        "hostile" => tools::apt_install(sh, &["binutils", "xz-utils"]).map(|()| Vec::new()),
         "ruby" => {
             tools::apt_install(sh, &["binutils", "ruby", "ruby-stackprof", "puma"])?;
             let mut variables = vec![("OBSERVER_TEST_RUBY_3_1".into(), "/usr/bin/ruby3.1".into())];

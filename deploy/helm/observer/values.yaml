@@ -37,7 +37,7 @@ resources:
     cpu: 10m
     memory: 64Mi
   # No CPU limit: a throttled observer falls behind just when the node is busiest.
-  # The memory limit leaves room for the profiler's caches at their largest.
+  # With the default config it stays under 256Mi, besides the kernel's maps.
   limits:
     memory: 512Mi
 

@@ -19,7 +19,7 @@ use aya_ebpf::{
 };
 use observer_common::{
     Exec, Field, Image, Interpreted, KERNEL_FRAMES_MAX, Origin, REGISTERS_MAX, Sample, Sampling,
-    Setting, flag, part,
+    Setting, flag, part, reads,
 };
 
 /// The daemon sets the size.
@@ -95,12 +95,24 @@ fn take(ctx: &PerfEventContext) -> Option<()> {
     sample.interpreted = Interpreted::default();
     sample.image = image(task);
 
+    let frames = &mut scratch.kernel_frames;
+    let room = size_of_val(frames);
+    // SAFETY: the helper writes at most `room` bytes. It writes none for a tick in user mode.
+    let kernel_len =
+        unsafe { helpers::bpf_get_stack(ctx.as_ptr(), frames.as_mut_ptr().cast(), room as u32, 0) };
+    // On some kernels, a read of user memory spins on a lock that the interrupted kernel code may
+    // hold. User code holds none. The daemon's `sampler/usercopy.rs` has the details.
+    let may_read =
+        sampling.reads == reads::ALWAYS || sampling.reads == reads::IN_USER_MODE && kernel_len == 0;
+
     let mut urgent = false;
     if sample.image.end_code != 0 {
         let stack_pointer = read_registers(&mut sample.registers);
         let thread_pointer = task.get(Field::TaskThreadPointer);
-        ruby::walk_ruby(stack_pointer, thread_pointer);
-        stack::capture(stack_pointer, thread_pointer);
+        if may_read {
+            ruby::walk_ruby(stack_pointer, thread_pointer);
+            stack::capture(stack_pointer, thread_pointer);
+        }
         // The daemon must open a new program's files, and read an interpreter's names, while the
         // process is still there.
         let Sample { image, origin, interpreted, .. } = &*sample;
@@ -109,12 +121,7 @@ fn take(ctx: &PerfEventContext) -> Option<()> {
         urgent = is_new(subject ^ sampling.session);
     }
 
-    let frames = &mut scratch.kernel_frames;
-    let room = size_of_val(frames);
-    // SAFETY: the helper writes at most `room` bytes. It writes none for a tick in user mode.
-    let len =
-        unsafe { helpers::bpf_get_stack(ctx.as_ptr(), frames.as_mut_ptr().cast(), room as u32, 0) };
-    let len = size_of::<Sample>() + capped(len.max(0) as usize, room);
+    let len = size_of::<Sample>() + capped(kernel_len.max(0) as usize, room);
     // SAFETY: the scratch space starts with the sample and its kernel frames.
     let record = unsafe { core::slice::from_raw_parts((&raw const *scratch).cast::<u8>(), len) };
     if !send(record, urgent) {

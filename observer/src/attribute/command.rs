@@ -23,15 +23,17 @@ pub fn name(argv: &[&str], comm: &str, may_be_title: bool, tools: &Tools) -> (Na
         return (text::name(word), Name::default());
     }
     let mut cmd = basename(first.strip_prefix('-').unwrap_or(first));
+    let mut is_script = false;
     // A program that re-executes itself through a descriptor has no name in its argv[0].
     if cmd.is_empty() || first.starts_with("/proc/self/") && !comm.is_empty() {
         cmd = comm;
     } else if let Some(at) = script_position(cmd, args, comm) {
-        (cmd, args) = (basename(args[at]), &args[at + 1..]);
+        (cmd, args, is_script) = (basename(args[at]), &args[at + 1..], true);
     }
-    while let Some((program, rest)) = interpreter::program(cmd, args).or_else(|| bundled(cmd, args))
-    {
-        (cmd, args) = (basename(program), rest);
+    loop {
+        let script = interpreter::program(cmd, args, is_script);
+        let Some((program, rest)) = script.or_else(|| bundled(cmd, args)) else { break };
+        (cmd, args, is_script) = (basename(program), rest, script.is_some());
     }
     if let Some(subcmd) = cmd.strip_prefix("git-").filter(|subcmd| !subcmd.is_empty()) {
         return ("git".into(), text::name(subcmd));
@@ -74,11 +76,20 @@ fn bundled<'a>(cmd: &str, args: &'a [&'a str]) -> Option<(&'a str, &'a [&'a str]
     if !matches!(unversioned(cmd), "bundle" | "bundler") {
         return None;
     }
-    let mut operands = args.iter().enumerate().filter(|(_, arg)| !arg.starts_with('-'));
+    // Any other option may have a value.
+    let is_flag = |arg: &str| {
+        ["--keep-file-descriptors", "--verbose", "-V"].contains(&arg)
+            || arg.starts_with("--no-")
+            || arg.starts_with("--") && arg.contains('=')
+    };
+    let mut operands = args.iter().enumerate().filter(|(_, arg)| !is_flag(arg));
     operands.next().filter(|(_, arg)| **arg == "exec")?;
-    let (at, program) = operands.next()?;
-    // `bundle exec "rake a b"` passes a shell command.
-    Some((program.split(' ').next()?, &args[at + 1..]))
+    let (at, command) = operands.next()?;
+    // `bundle exec "rake a b"` passes a shell command, and then no argument is the program's.
+    let (program, rest) =
+        command.split_once(' ').map_or((*command, &args[at + 1..]), |c| (c.0, &[]));
+    let is_program = !basename(program).is_empty() && !program.starts_with('-');
+    (is_program && interpreter::is_plain(program)).then_some((program, rest))
 }
 
 fn subcommand(cmd: &str, args: &[&str], tools: &Tools) -> Name {
@@ -141,6 +152,33 @@ mod tests {
             ("bundle exec --keep-file-descriptors ruby bin/job", "job"),
             ("bundle install", "bundle install"),
             ("pip3.11 --proxy secret install x", "pip3.11 install"),
+            ("node --enable-source-maps server", "server"),
+            ("node --new-flag /usr/bin/npm ci", "npm ci"),
+            ("node --new-option hunter2 app.js", "node"),
+            ("node --run deploy-hunter2", "node"),
+            ("python3 123 hunter2", "123"),
+            ("python3 @job hunter2", "@job"),
+            ("ruby --yjit -W0 -Ku bin/rails s", "rails"),
+            ("ruby -W0e hunter2", "ruby"),
+            ("ruby -Kue hunter2", "ruby"),
+            ("ruby -W:no-deprecated job", "job"),
+            ("perl -d:Trace=e job", "job"),
+            ("perl -dte hunter2", "perl"),
+            ("perl -l012ne hunter2", "perl"),
+            ("bash -oc pipefail hunter2", "bash"),
+            ("bash --norc /etc/cron.daily/rotate", "rotate"),
+            ("bash /opt/shims/python job.py", "job.py"),
+            ("bash ./python hunter2", "python"),
+            ("mksh -T hunter2", "mksh"),
+            ("fish --init-command=x job.fish", "job.fish"),
+            ("php --file=cron.php hunter2", "cron.php"),
+            ("java -server -Xmx1g -ea:org... -Dpassword clojure.main", "clojure.main"),
+            ("java -cp . Main hunter2", "Main"),
+            ("java --new-way=shop hunter2", "java"),
+            ("java --new-way shop.Main --password Hunter2", "shop.Main"),
+            ("java --new-way=shop --password Hunter2", "java"),
+            ("bundle exec --gemfile hunter2 rake", "bundle exec"),
+            ("bundle exec TOKEN=hunter2", "bundle exec"),
         ] {
             assert_eq!(named(&line.split(' ').collect::<Vec<_>>(), "", false), expected, "{line}");
         }
@@ -158,8 +196,55 @@ mod tests {
         assert_eq!(named(&[], "true", false), "true");
     }
 
+    /// Each with some of its options, a script, and the ways to give it code.
+    const INTERPRETERS: [(&str, &str, &str, &str); 8] = [
+        ("bash", "-eu,-o pipefail,+x,--norc,--rcfile rc", "job.sh", "-c,-lc,-s,-ec"),
+        ("fish", "-l,-d all,--no-config", "job.fish", "-c,-C,--command,--init-command,-lc"),
+        ("python3", "-u,-W ignore,-Xdev,-OO", "job.py", "-c,-uc,-"),
+        ("ruby", "-w,-I lib,-rjson,--yjit,-W:x", "job.rb", "-e,-ne,-W0e,-Kue"),
+        ("perl", "-w,-Mstrict,-I lib,-d:Trace", "job.pl", "-e,-E,-de,-lane,-0777e"),
+        ("node", "-r esm,--inspect,--title t,--no-warnings", "job.js", "-e,-p,--eval,-pe"),
+        ("php", "-d a=b,--define a=b,-n,-c ini", "job.php", "-r,--run,-B,--process-code,--"),
+        ("java", "-Xmx1g,-cp a,-Da=b,--add-opens a/b", "Job.java", ""),
+    ];
+
     proptest! {
         #![proptest_config(crate::testing::seeded())]
+
+        #[test]
+        fn no_argument_after_the_script_reaches_a_label(
+            (interpreter, options, script, _) in prop::sample::select(&INTERPRETERS[..]),
+            picks in prop::collection::vec(any::<prop::sample::Index>(), 0..4),
+            has_extension in any::<bool>(),
+            after in prop::collection::vec(
+                "(-|--|-[a-zA-Z]|--[a-z]{1,8}=|/bin/|a\\.)?[hH]unter2(\\.(sh|py|rb|pl|js|php|jar|fish))?|-[a-zA-Z]|-jar|--|exec",
+                1..5,
+            ),
+        ) {
+            let options: Vec<&str> = options.split(',').chain(["--new", "--new=1", "-Z", "--new 1x"]).collect();
+            let options = picks.iter().flat_map(|pick| pick.get(&options).split(' '));
+            let script = if has_extension { script } else { script.split('.').next().unwrap() };
+            let argv = [interpreter].into_iter().chain(options).chain([script]);
+            let argv: Vec<&str> = argv.chain(after.iter().map(String::as_str)).collect();
+            let name = named(&argv, interpreter, false);
+            prop_assert!(name == interpreter || name == script, "{argv:?} is {name}");
+        }
+
+        #[test]
+        fn no_inline_code_reaches_a_label(
+            (interpreter, options, _, inline) in prop::sample::select(&INTERPRETERS[..]),
+            picks in prop::collection::vec(any::<prop::sample::Index>(), 0..3),
+            how in any::<prop::sample::Index>(),
+            code in "[a-z;$'(/= ]{0,8}hunter2[a-z;')/ ]{0,8}",
+        ) {
+            let options: Vec<&str> = options.split(',').collect();
+            // The last two are not in the table.
+            let inline: Vec<&str> = inline.split_terminator(',').chain(["--new-eval", "-Z"]).collect();
+            let options = picks.iter().flat_map(|pick| pick.get(&options).split(' '));
+            let argv = [interpreter].into_iter().chain(options).chain([*how.get(&inline), &*code]);
+            let argv: Vec<&str> = argv.collect();
+            prop_assert_eq!(named(&argv, interpreter, false), interpreter, "{:?}", argv);
+        }
 
         #[test]
         fn no_operand_becomes_a_subcommand(args in prop::collection::vec("-?-?[A-Z:/@é]{0,8}", 0..6)) {

@@ -11,7 +11,12 @@ use crate::{
     text,
 };
 use regex::Regex;
-use std::{cell::OnceCell, collections::BTreeMap, sync::Arc};
+use std::{
+    cell::OnceCell,
+    collections::BTreeMap,
+    hash::{BuildHasher, RandomState},
+    sync::{Arc, LazyLock},
+};
 
 /// What is known of one exec.
 #[derive(Clone, Debug, Default)]
@@ -27,6 +32,36 @@ pub struct Facts {
     pub may_be_title: bool,
     pub is_init: bool,
     pub kernel_thread: bool,
+    /// Stands in for `args`, which is then empty.
+    pub digest: Option<Arc<Digest>>,
+}
+
+impl Facts {
+    pub fn text_bytes(&self) -> usize {
+        self.args.len() + self.env.len()
+    }
+}
+
+/// All that the rules took from a command line that there was no room to keep.
+#[derive(Debug)]
+pub struct Digest {
+    program: Program,
+    /// The source of each regex that matched, with its first group.
+    matches: Vec<(Box<str>, Name)>,
+}
+
+/// What a command line says by itself.
+#[derive(Clone, Debug)]
+struct Program {
+    cmd: Name,
+    subcmd: Name,
+    supervises: Option<Supervises>,
+}
+
+impl Digest {
+    fn group(&self, regex: &Regex) -> Option<&Name> {
+        self.matches.iter().find(|(source, _)| **source == *regex.as_str()).map(|(_, group)| group)
+    }
 }
 
 /// A name that goes down a process tree from the process at its top.
@@ -64,7 +99,8 @@ pub struct Lineage {
     pub cmd: Name,
     subcmd: Name,
     passes_nothing: bool,
-    enclosure: Box<str>,
+    /// A hash of [`Place::enclosure`].
+    enclosure: u64,
     /// The `[[service]]` of the nearest process that matched one.
     rule: Option<Name>,
     supervised: Option<Heading>,
@@ -107,9 +143,14 @@ struct Subject<'a> {
 
 impl Subject<'_> {
     fn cmdline(&self) -> &str {
-        self.cmdline.get_or_init(|| {
-            String::from_utf8_lossy(&self.facts.args).trim_end_matches('\0').replace('\0', " ")
-        })
+        self.cmdline.get_or_init(|| cmdline(self.facts))
+    }
+
+    fn cmdline_matches(&self, regex: &Regex) -> bool {
+        match &self.facts.digest {
+            Some(digest) => digest.group(regex).is_some(),
+            None => regex.is_match(self.cmdline()),
+        }
     }
 
     fn matches(&self, selectors: Selectors) -> bool {
@@ -120,20 +161,31 @@ impl Subject<'_> {
             && selectors.subcmd.is_none_or(|subcmd| subcmd == self.subcmd)
             && selectors.uid.is_none_or(|uid| uid == self.uid)
             && place_matches(self.place, selectors)
-            && selectors.cmdline.is_none_or(|pattern| pattern.0.is_match(self.cmdline()))
+            && selectors.cmdline.is_none_or(|pattern| self.cmdline_matches(&pattern.0))
     }
 
     fn value(&self, env: Option<&Name>, cmdline: Option<&Regex>) -> Option<Name> {
-        let value = match env {
-            Some(name) => {
+        let value = match (env, &self.facts.digest) {
+            (Some(name), _) => {
                 let mut variables = self.facts.env.split(|byte| *byte == 0);
                 let value = |v| <[u8]>::strip_prefix(v, name.as_bytes())?.strip_prefix(b"=");
                 String::from_utf8_lossy(variables.find_map(value)?)
             }
-            None => cmdline?.captures(self.cmdline())?.get(1)?.as_str().into(),
+            (None, Some(digest)) => (&**digest.group(cmdline?)?).into(),
+            (None, None) => cmdline?.captures(self.cmdline())?.get(1)?.as_str().into(),
         };
         (!value.is_empty()).then(|| text::name(&value))
     }
+}
+
+fn cmdline(facts: &Facts) -> String {
+    String::from_utf8_lossy(&facts.args).trim_end_matches('\0').replace('\0', " ")
+}
+
+/// Keyed, so that no container can be named to collide with another.
+fn enclosure(place: &Place) -> u64 {
+    static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+    HASHER.hash_one(place.enclosure())
 }
 
 fn place_matches(place: &Place, selectors: Selectors) -> bool {
@@ -156,14 +208,10 @@ impl Rules {
         Self { tools: Tools::new(&config.tools), config }
     }
 
-    /// The lineage of a command that runs in `place`, after or under `previous`.
-    pub fn derive(
-        &self,
-        previous: Option<&Lineage>,
-        facts: &Facts,
-        place: &Place,
-        uid: u32,
-    ) -> Lineage {
+    fn program(&self, facts: &Facts) -> Program {
+        if let Some(digest) = &facts.digest {
+            return digest.program.clone();
+        }
         let (args, comm) = (String::from_utf8_lossy(&facts.args), text::until_nul(&facts.comm));
         let argv: Vec<&str> = args.split_terminator('\0').collect();
         let (cmd, subcmd) = if facts.kernel_thread {
@@ -172,9 +220,34 @@ impl Rules {
         } else {
             command::name(&argv, &comm, facts.may_be_title, &self.tools)
         };
-        let previous = previous.filter(|previous| {
-            !previous.passes_nothing && *previous.enclosure == *place.enclosure()
+        Program { supervises: supervises(&cmd, &argv), cmd, subcmd }
+    }
+
+    /// `facts` without its command line. These rules name it as before, and so do later ones,
+    /// except that no new regex matches it.
+    pub fn digest(&self, facts: Facts) -> Facts {
+        let cmdline = OnceCell::new();
+        let matches = self.config.cmdline_regexes().filter_map(|regex| {
+            let groups = regex.captures(cmdline.get_or_init(|| self::cmdline(&facts)))?;
+            let group = groups.get(1).map_or("", |group| group.as_str());
+            Some((regex.as_str().into(), text::name(group)))
         });
+        let digest = Digest { program: self.program(&facts), matches: matches.collect() };
+        Facts { args: Arc::default(), digest: Some(digest.into()), ..facts }
+    }
+
+    /// The lineage of a command that runs in `place`, after or under `previous`.
+    pub fn derive(
+        &self,
+        previous: Option<&Lineage>,
+        facts: &Facts,
+        place: &Place,
+        uid: u32,
+    ) -> Lineage {
+        let (Program { cmd, subcmd, supervises }, enclosure) =
+            (self.program(facts), enclosure(place));
+        let previous =
+            previous.filter(|previous| !previous.passes_nothing && previous.enclosure == enclosure);
         let subject =
             Subject { facts, cmd: &cmd, subcmd: &subcmd, uid, place, cmdline: OnceCell::new() };
 
@@ -196,7 +269,7 @@ impl Rules {
 
         Lineage {
             passes_nothing: facts.is_init || facts.kernel_thread,
-            enclosure: place.enclosure().into(),
+            enclosure,
             rule: own_rule.or_else(|| previous?.rule.as_ref()).cloned(),
             supervised: previous.and_then(|previous| match &previous.supervises {
                 Some(Supervises::Named(name)) => {
@@ -205,7 +278,7 @@ impl Rules {
                 Some(Supervises::Children) if !facts.replaces => Some(Heading::own(&cmd)),
                 _ => Some(previous.supervised.as_ref()?.pass(facts, &cmd)),
             }),
-            supervises: supervises(&cmd, &argv),
+            supervises,
             unit: match place.kind {
                 Kind::Unit => place.name.ends_with(".service").then(|| place.name.clone()),
                 Kind::Plain => previous.and_then(|previous| previous.unit.clone()),

@@ -187,6 +187,13 @@ impl Place {
         unnamed || self.pod.is_some() && !self.is_monitor()
     }
 
+    /// The user, other than root, whose service manager this is under. That user can make cgroups
+    /// here at will, and keeps the names of their containers in their own home.
+    pub fn rootless_user(&self) -> Option<u32> {
+        let (_, after) = self.path.split_once("/user@")?;
+        after.split('.').next()?.parse().ok().filter(|uid| *uid != 0)
+    }
+
     /// The same for two places exactly if no container's boundary lies between them.
     pub fn enclosure(&self) -> &str {
         match (&self.container, self.kind) {

@@ -1,6 +1,6 @@
 //! `observer doctor`: says what would stop or limit the observer here, and how to mend it.
 
-use super::flags::Probing;
+use super::flags::{Probing, Sampling};
 use crate::{
     checks::{self, Check, Verdict},
     config::Config,
@@ -20,10 +20,13 @@ pub struct Args {
     web_config: Option<PathBuf>,
     #[command(flatten)]
     probing: Probing,
+    #[command(flatten)]
+    sampling: Sampling,
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
     let mut checks = checks::host(&args.probing.engine_options(Config::default()).probe);
+    checks.push(checks::stack_copies(args.sampling.reads(&args.probing)));
     checks
         .push(checks::config(args.probing.host.config.as_deref(), args.probing.host.load_config()));
     checks.extend(args.web_config.as_deref().map(checks::web_config));

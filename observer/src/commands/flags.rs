@@ -4,11 +4,12 @@ use crate::{
     config::{self, Config, Invalid},
     engine,
     host::Paths,
-    probe,
+    log, probe,
+    profile::Reads,
 };
 use bytesize::ByteSize;
 use clap::{Args, ValueEnum};
-use std::{io, path::PathBuf, sync::Arc, time::Duration};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::{filter::Targets, prelude::*};
 
@@ -73,6 +74,21 @@ impl Probing {
     }
 }
 
+/// The flags of every command that can take profiles, or checks that it could.
+#[derive(Args, Clone, Copy)]
+#[command(next_help_heading = "Profiles")]
+pub struct Sampling {
+    /// Copy stacks at every tick even on Linux 5.19 to 6.3, which that can freeze without the fix
+    #[arg(long)]
+    assume_usercopy_fix: bool,
+}
+
+impl Sampling {
+    pub fn reads(self, probing: &Probing) -> Reads {
+        Reads::safe_here(&probing.host.procfs, self.assume_usercopy_fix)
+    }
+}
+
 fn ring_size(text: &str) -> Result<u32, String> {
     let bytes = text
         .parse::<ByteSize>()
@@ -126,7 +142,7 @@ impl Log {
         };
         // Libraries' warnings are about what they then report to us as errors.
         let filter = Targets::new().with_target("observer", level).with_target("probe", level);
-        let layer = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_target(false);
+        let layer = tracing_subscriber::fmt::layer().with_writer(|| log::Stderr).with_target(false);
         let registry = tracing_subscriber::registry().with(filter);
         match self.format {
             Format::Text => registry.with(layer.log_internal_errors(false)).init(),

@@ -6,6 +6,7 @@ mod events;
 mod explain;
 mod flags;
 mod profile;
+mod reload;
 mod run;
 mod serve;
 mod stop;
@@ -46,6 +47,9 @@ enum Command {
     Explain(explain::Args),
     /// Check that this host can run the observer, and say how to mend what is wrong
     Doctor(doctor::Args),
+    /// The process that takes profiles for `serve` and `profile`
+    #[command(hide = true)]
+    ProfileHelper,
     /// Print the manual page
     #[command(hide = true)]
     Man,
@@ -56,7 +60,11 @@ enum Command {
 
 pub fn run() -> Result<ExitCode> {
     let cli = Cli::parse();
-    cli.log.start(matches!(cli.command, Command::Serve(_)));
+    let is_daemon = matches!(cli.command, Command::Serve(_));
+    cli.log.start(is_daemon);
+    if !is_daemon {
+        crate::log::start_writing();
+    }
     // `pkill -USR2 observer` is meant for the daemon, and must not end a `top` beside it.
     for signal in stop::unless_ignored(&[signal_hook::consts::SIGUSR2]) {
         signal_hook::flag::register(signal, Default::default())?;
@@ -69,6 +77,7 @@ pub fn run() -> Result<ExitCode> {
         Command::Profile(args) => return profile::run(&args),
         Command::Explain(args) => explain::run(&args)?,
         Command::Doctor(args) => return doctor::run(&args),
+        Command::ProfileHelper => crate::profile::run_helper()?,
         Command::Man => manual(&mut io::stdout().lock())?,
         Command::Completions { shell } => {
             let mut script = Vec::new();

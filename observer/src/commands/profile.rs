@@ -2,14 +2,14 @@
 
 use super::{
     child::{self, Caller, Enclosure},
-    flags::{self, Probing},
+    flags::{self, Probing, Sampling},
 };
 use crate::{
     config::{FREQUENCY_MAX, Invalid},
     engine,
     host::read_text,
     profile::{
-        self, Capture, Filter, Profile, Profiler,
+        self, Capture, Filter, Finished, Profiler, Settings,
         output::{self, Format},
     },
     text,
@@ -65,6 +65,8 @@ pub struct Args {
     argv: Vec<OsString>,
     #[command(flatten)]
     probing: Probing,
+    #[command(flatten)]
+    sampling: Sampling,
 }
 
 fn duration(text: &str) -> Result<Duration, String> {
@@ -93,10 +95,16 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     options.probe.cgroups.extend(enclosure.iter().map(|enclosure| enclosure.cgroup.clone()));
     options.probe.sample_ring_bytes = profile::ring_size(true);
     let probe = options.probe.clone();
+    let settings = Settings {
+        frequency: args.frequency,
+        max_size: SIZE_MAX,
+        ..(&options.config.profile).into()
+    };
     let engine = engine::start(options)?;
     let Args { service, cmd, subcmd, .. } = args;
     let filter = Filter { pid, service: service.clone(), cmd: cmd.clone(), subcmd: subcmd.clone() };
-    let capture = Profiler::new(&engine, &probe).start(filter, args.frequency, SIZE_MAX)?;
+    let profiler = Profiler::new(&engine, &probe, args.sampling.reads(&args.probing));
+    let capture = profiler.start(filter, settings)?;
 
     let (profile, status) = match &enclosure {
         Some(enclosure) => during_command(capture, args, enclosure, &stopped)?,
@@ -108,14 +116,14 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         }
     };
 
-    let mut report = format!("\n{}\n", output::summary(&profile));
+    let mut report = format!("\n{}\n", profile.summary()?);
     for (draft, (path, format)) in drafts.into_iter().zip(&args.output) {
         let name = text::printable(&path.to_string_lossy()).into_owned();
         // A mistyped filter should not cost the profile of an earlier run.
-        if profile.ticks() == 0 && path.exists() {
+        if profile.ticks == 0 && path.exists() {
             report += &format!("Left {name} as it was\n");
         } else {
-            output::publish(draft, &format.render(&profile, SIZE_MAX)?, path)?;
+            output::publish(draft, &profile.render(*format)?, path)?;
             report += &format!("Wrote {name}\n");
         }
     }
@@ -147,7 +155,7 @@ fn during_command(
     args: &Args,
     enclosure: &Enclosure,
     stopped: &AtomicBool,
-) -> Result<(Profile, ExitStatus)> {
+) -> Result<(Finished, ExitStatus)> {
     thread::scope(|scope| {
         let (running, ended) = std::sync::mpsc::channel::<()>();
         let sampler = scope.spawn(move || {
@@ -167,7 +175,7 @@ fn show_progress(capture: &Capture, duration: Duration, is_over: impl Fn() -> bo
     bar.set_prefix(humantime::format_duration(duration).to_string());
     tracing::info!("sampling");
     let began = Instant::now();
-    while began.elapsed() < duration && !is_over() {
+    while began.elapsed() < duration && !is_over() && !capture.has_failed() {
         bar.set_position(began.elapsed().as_millis() as u64);
         bar.set_message(format!("{} samples (Ctrl-C stops)", capture.ticks()));
         thread::sleep(POLL.min(duration.saturating_sub(began.elapsed())));

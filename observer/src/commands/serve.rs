@@ -1,14 +1,18 @@
 //! `observer serve`: the daemon.
 
-use super::flags::Probing;
+use super::{
+    flags::{Probing, Sampling},
+    reload::Reloader,
+};
 use crate::{
     engine::{self, Handle},
     host::capabilities::{self, Needs},
-    http, profile,
+    http, log,
+    profile::{self, Profiler},
 };
 use anyhow::{Context, Result};
 use sd_notify::NotifyState;
-use std::{path::PathBuf, sync::Arc, time::Duration};
+use std::{path::PathBuf, pin::pin, time::Duration};
 use tokio::{
     signal::unix::{SignalKind, signal},
     task::spawn_blocking,
@@ -35,6 +39,8 @@ pub struct Args {
     profile: bool,
     #[command(flatten)]
     probing: Probing,
+    #[command(flatten)]
+    sampling: Sampling,
 }
 
 pub fn run(args: Args) -> Result<()> {
@@ -49,16 +55,15 @@ pub fn run(args: Args) -> Result<()> {
 }
 
 async fn serve(args: Args) -> Result<()> {
-    let mut terminate = signal(SignalKind::terminate())?;
-    let mut interrupt = signal(SignalKind::interrupt())?;
-    let mut hangup = signal(SignalKind::hangup())?;
+    let hangups = signal(SignalKind::hangup())?;
     let mut profile_signal = signal(SignalKind::user_defined2())?;
     let mut options = args.probing.engine_options(args.probing.host.load_config()?);
     options.log_requests = true;
     if !args.no_profile {
         options.probe.sample_ring_bytes = profile::ring_size(args.profile);
     }
-    let (profiles, probe) = (profile::Daemon::new(&options.config.profile), options.probe.clone());
+    let (config, probe) = (options.config.clone(), options.probe.clone());
+    let profiles = profile::Daemon::new(&config.profile);
 
     let gate = http::Gate::open(args.web_config.as_deref())?;
     let scheme = if gate.policy().tls.is_some() { "https" } else { "http" };
@@ -69,16 +74,61 @@ async fn serve(args: Args) -> Result<()> {
     let address = listener.local_addr()?;
     // After the bind, for a port below 1024, and before any thread is started.
     drop_capabilities(&options, !args.no_profile);
+    log::start_writing();
+    // Not sooner: a handler would keep these signals from ending a start that a file has blocked.
+    let mut stop = pin!(stop_signal()?);
     let shared = http::Shared::new();
     let debug = profile::router(args.profile.then(|| profiles.clone()));
     http::server::spawn(listener, gate, http::router(shared.clone()).merge(debug))?;
 
-    let engine = spawn_blocking(move || engine::start(options)).await??;
-    profiles.attach(&engine, &probe);
+    let engine = tokio::select! {
+        started = spawn_blocking(move || engine::start(options)) => started??,
+        () = &mut stop => return Ok(()),
+    };
+    profiles.attach(Profiler::new(&engine, &probe, args.sampling.reads(&args.probing)));
     let engine = shared.engine.get_or_init(|| engine);
     tracing::info!("ready: metrics are at {scheme}://{address}/metrics");
     notify(NotifyState::Ready);
 
+    let reloader = Reloader::new(args.probing.host, config, engine.clone(), profiles.clone());
+    let toggle_profiles = async {
+        while profile_signal.recv().await.is_some() {
+            match args.no_profile {
+                true => tracing::warn!("ignoring SIGUSR2, because of --no-profile"),
+                false => profiles.toggle(),
+            }
+        }
+    };
+    tokio::select! {
+        () = stop => {}
+        () = toggle_profiles => {}
+        ended = reloader.follow(hangups) => ended?,
+        ended = watch(engine) => ended?,
+    }
+    notify(NotifyState::Stopping);
+    let engine = engine.clone();
+    let flush = move || {
+        profiles.stop();
+        engine.stop(STOP_PATIENCE)
+    };
+    spawn_blocking(flush).await?.context("flushing")?;
+    tracing::info!("stopped");
+    Ok(())
+}
+
+fn stop_signal() -> Result<impl Future<Output = ()>> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}
+
+/// Feeds systemd's watchdog for as long as the engine is at work.
+async fn watch(engine: &Handle) -> Result<()> {
     let mut watchdog_us = 0;
     let watched = sd_notify::watchdog_enabled(false, &mut watchdog_us);
     let period = if watched {
@@ -88,26 +138,11 @@ async fn serve(args: Args) -> Result<()> {
     };
     let mut checks = tokio::time::interval(period.max(Duration::from_millis(10)));
     loop {
-        tokio::select! {
-            _ = terminate.recv() => break,
-            _ = interrupt.recv() => break,
-            _ = hangup.recv() => reload(engine.clone(), args.probing.clone(), profiles.clone()).await,
-            _ = profile_signal.recv() => match args.no_profile {
-                true => tracing::warn!("ignoring SIGUSR2, because of --no-profile"),
-                false => profiles.toggle(),
-            },
-            _ = checks.tick() => {
-                let engine = engine.clone();
-                spawn_blocking(move || engine.ping()).await??;
-                notify(NotifyState::Watchdog);
-            }
-        }
+        checks.tick().await;
+        let engine = engine.clone();
+        spawn_blocking(move || engine.ping()).await??;
+        notify(NotifyState::Watchdog);
     }
-    notify(NotifyState::Stopping);
-    profiles.stop();
-    engine.stop(STOP_PATIENCE).context("flushing")?;
-    tracing::info!("stopped");
-    Ok(())
 }
 
 fn drop_capabilities(options: &engine::Options, profiles: bool) {
@@ -120,19 +155,4 @@ fn drop_capabilities(options: &engine::Options, profiles: bool) {
 /// Does nothing outside systemd.
 fn notify(state: NotifyState) {
     let _ = sd_notify::notify(false, &[state]);
-}
-
-async fn reload(engine: Handle, probing: Probing, profiles: Arc<profile::Daemon>) {
-    let reload = move || match probing.host.load_config() {
-        Ok(config) => {
-            let config = Arc::new(config);
-            engine.reload(config.clone()).map(|()| profiles.configure(&config.profile))
-        }
-        // The request log must still be reopened: logrotate sends this signal too.
-        Err(invalid) => engine.reject_reload().and(Err(invalid.into())),
-    };
-    match spawn_blocking(reload).await.map_err(anyhow::Error::from).flatten() {
-        Ok(()) => tracing::info!("reloaded the config"),
-        Err(error) => tracing::error!("keeping the old config: {error:#}"),
-    }
 }

@@ -8,12 +8,13 @@ pub use values::{Buckets, FREQUENCY_MAX, Pattern};
 
 use crate::model::Name;
 use bytesize::ByteSize;
+use regex::Regex;
 use serde::Deserialize;
 use std::{path::PathBuf, time::Duration};
 use toml::Spanned;
 use values::{
     Basename, Capture, EnvName, KeyName, User, at_least, duration, frequency, nonempty,
-    profile_size,
+    profile_memory, profile_size,
 };
 
 #[derive(Debug, Default, Deserialize)]
@@ -44,6 +45,18 @@ impl Config {
         names.sort_unstable();
         names.dedup();
         names
+    }
+
+    /// Every regex that is matched against command lines.
+    pub fn cmdline_regexes(&self) -> impl Iterator<Item = &Regex> {
+        let Histograms { duration, prepare } = &self.histogram;
+        let selectors = (self.services.iter().map(|rule| rule.get_ref().selectors()))
+            .chain(duration.iter().map(DurationHistogram::selectors))
+            .chain(prepare.iter().map(PrepareHistogram::selectors));
+        let captures = (self.labels.iter().map(|label| &label.get_ref().cmdline))
+            .chain(self.fields.iter().map(|field| &field.get_ref().cmdline));
+        let patterns = selectors.filter_map(|selectors| Some(&selectors.cmdline?.0));
+        patterns.chain(captures.flatten().map(|capture| &capture.0))
     }
 }
 
@@ -248,6 +261,9 @@ pub struct Profile {
     pub max_duration: Duration,
     #[serde(deserialize_with = "profile_size")]
     pub max_size: ByteSize,
+    /// Of the observer and the profiler's helper together; by default 16 times `max_size`.
+    #[serde(deserialize_with = "profile_memory")]
+    pub max_memory: Option<ByteSize>,
     #[serde(deserialize_with = "at_least::<_, 1>")]
     pub max_profiles: usize,
     #[serde(deserialize_with = "frequency")]
@@ -260,6 +276,7 @@ impl Default for Profile {
             directory: "/var/lib/observer/profiles".into(),
             max_duration: Duration::from_mins(1),
             max_size: ByteSize::mib(16),
+            max_memory: None,
             max_profiles: 10,
             frequency: 19,
         }

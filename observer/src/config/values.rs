@@ -36,6 +36,11 @@ pub fn profile_size<'de, D: Deserializer<'de>>(input: D) -> Result<ByteSize, D::
     size.ok_or_else(|| D::Error::custom("use a size from \"32KiB\" to \"1GiB\""))
 }
 
+pub fn profile_memory<'de, D: Deserializer<'de>>(input: D) -> Result<Option<ByteSize>, D::Error> {
+    let size = Some(size(input)?).filter(|size| (128 << 20..=64 << 30).contains(&size.0));
+    size.map(Some).ok_or_else(|| D::Error::custom("use a size from \"128MiB\" to \"64GiB\""))
+}
+
 pub fn at_least<'de, D: Deserializer<'de>, const MIN: usize>(input: D) -> Result<usize, D::Error> {
     const MAX: usize = 1_000_000;
     let value = Value::deserialize(input)?;

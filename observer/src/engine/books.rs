@@ -5,9 +5,10 @@ use crate::{
     config::Config,
     host::clock,
     ledger::{Posting, Processes, Rankings, Series},
+    limits::Limit,
     model::{Finished, Identity, Labels, Name, OTHER, SECOND_NS, Service},
     probe::Probes,
-    requests::{Member, RequestLog},
+    requests::{Member, Output, RequestLog},
     snapshot::{ProcessRow, Snapshot},
 };
 use anyhow::Result;
@@ -56,9 +57,9 @@ impl Books {
         self.config = config;
     }
 
-    pub fn configure(&mut self, config: Arc<Config>) -> Result<()> {
+    pub fn configure(&mut self, config: Arc<Config>, log: Option<Result<Output>>) -> Result<()> {
         if let Some(requests) = &mut self.requests {
-            requests.configure(&config)?;
+            requests.configure(&config, log)?;
         }
         self.adopt(config);
         Ok(())
@@ -96,10 +97,12 @@ impl Books {
                     ..Labels::default()
                 };
                 Some(Arc::new(Identity { labels: Arc::new(labels), ..Identity::default() }))
-            } else if force || self.deferred.len() >= MAX_DEFERRED {
-                Some(contexts.identity_now(&posting.origin, probes))
             } else {
-                contexts.identity(&posting.origin, probes)
+                contexts.identity(&posting.origin, probes).or_else(|| {
+                    let waits =
+                        !force && Limit::UnnamedUsage.allows(self.deferred.len() < MAX_DEFERRED);
+                    (!waits).then(|| contexts.identity_now(&posting.origin, probes))
+                })
             };
             match identity {
                 Some(identity) => self.enter(&posting, identity, contexts, probes, now_ns),
@@ -134,7 +137,7 @@ impl Books {
                     is_topmost,
                     now_ns,
                 );
-            } else if let Some(process) = posting.finished {
+            } else if let Some(&process) = posting.finished.as_deref() {
                 requests.add_finished(
                     &Member { identity: identity.clone(), process, is_topmost },
                     now_ns,
@@ -142,7 +145,7 @@ impl Books {
             }
         }
 
-        let Some(process) = posting.finished else { return };
+        let Some(&process) = posting.finished.as_deref() else { return };
         if identity.timed {
             self.series.observe_lifetime(labels, process.usage.real_ns, now_ns);
         }
@@ -220,15 +223,15 @@ impl Books {
             self.series.count_running(&identity.labels, process.resident_bytes, now_ns);
             if matches!(view, View::Live { .. }) {
                 snapshot.processes.push(ProcessRow { labels: identity.labels.clone(), process });
+                if snapshot.processes.len() == 2 * LISTED_PROCESSES {
+                    keep_heaviest(&mut snapshot.processes);
+                }
             }
         }
         let reader = match view {
             View::Metrics(reader) => Some(reader),
             View::Live { all_fields } => {
-                snapshot
-                    .processes
-                    .sort_unstable_by_key(|row| std::cmp::Reverse(row.process.usage.cpu_ns()));
-                snapshot.processes.truncate(LISTED_PROCESSES);
+                keep_heaviest(&mut snapshot.processes);
                 snapshot.exits = self.exits.iter().cloned().collect();
                 let fields = self.config.fields.iter().map(toml::Spanned::get_ref);
                 let shown = fields.filter(|field| all_fields || field.serve);
@@ -237,14 +240,18 @@ impl Books {
                 None
             }
         };
-        let new_after_ns;
-        (snapshot.commands, new_after_ns) = self.series.report(reader, now_ns);
-        snapshot.prepare = self.prepare.report(new_after_ns);
-        if let Some(requests) = self.requests.as_ref().filter(|requests| requests.is_on()) {
+        (snapshot.commands, snapshot.new_after_ns) = self.series.report(reader, now_ns);
+        snapshot.prepare = self.prepare.report(snapshot.new_after_ns);
+        if let Some(requests) = &self.requests {
             requests.report(&mut snapshot);
         }
         snapshot
     }
+}
+
+fn keep_heaviest(processes: &mut Vec<ProcessRow>) {
+    processes.sort_unstable_by_key(|row| std::cmp::Reverse(row.process.usage.cpu_ns()));
+    processes.truncate(LISTED_PROCESSES);
 }
 
 /// Whether its parent is outside its line of the log, so that its lifetime is not part of another's.

@@ -2,17 +2,18 @@
 
 use super::{
     handle::{Mailbox, Message},
+    lookups::Lookups,
     places::Places,
-    workers::{self, PressureRequest},
+    workers::PressureRequest,
 };
 use crate::{
     attribute::{Facts, Lineage, Place, Rules},
     host::{Paths, clock, cmdlines::Cmdlines, pressure::Owned},
+    limits::Limit,
     model::{Identity, SECOND_NS, Service},
     probe::Probes,
     workload::Lookup,
 };
-use anyhow::Result;
 use foldhash::HashMap;
 use observer_common::{Command, Origin, Reading};
 use std::sync::{Arc, mpsc::SyncSender};
@@ -21,12 +22,22 @@ use std::sync::{Arc, mpsc::SyncSender};
 const CMDLINE_WAIT_NS: u64 = SECOND_NS;
 /// Ancestors that are kept for a reload to apply new rules to.
 const MAX_ANCESTORS: usize = 64;
+/// What ancestors that have exec'd or ended may take in all. The nearest ones are kept first.
+const MAX_ANCESTOR_BYTES: usize = 6 << 20;
+/// About what a context takes besides its text, once it has been named.
+const CONTEXT_BYTES: usize = 1024;
+/// Past this much text in all, a long command line is kept only as a digest.
+pub const MAX_TEXT_BYTES: usize = 12 << 20;
+/// A digest would save little on a command line that is no longer than this.
+const SHORT_ARGS_BYTES: usize = 256;
 const MAX_UNWATCHED: usize = 1024;
 const COLLECT_PERIOD_NS: u64 = 30 * SECOND_NS;
 /// While the probes have no room for cgroups' paths.
 const CROWDED_PERIOD_NS: u64 = 5 * SECOND_NS;
 /// Collect early after this many new contexts, bytes of their text, or cgroups.
 const MAX_GROWTH: (usize, usize, usize) = (2048, 2 << 20, 1024);
+/// After this many new contexts, collect at once, whatever the sweep for it costs.
+const URGENT_GROWTH: usize = 8192;
 
 #[derive(Clone, Copy, Default, PartialEq)]
 enum Source {
@@ -44,6 +55,8 @@ enum Source {
 struct Context {
     source: Source,
     previous: u64,
+    /// What `previous` passed down, if that context had to be forgotten.
+    inherited: Option<Arc<Lineage>>,
     /// As it was at exec.
     origin: Origin,
     facts: Facts,
@@ -73,6 +86,8 @@ pub struct Contexts {
     generation: u32,
     epoch: u32,
     growth: (usize, usize),
+    text_bytes: usize,
+    max_text_bytes: usize,
     collected_ns: u64,
 }
 
@@ -82,12 +97,13 @@ impl Contexts {
         paths: &Paths,
         mailbox: &Mailbox,
         pressure: SyncSender<PressureRequest>,
-    ) -> Result<Self> {
+        max_text_bytes: usize,
+    ) -> Self {
         let answers = mailbox.clone();
         let deliver = move |context, facts| answers.send(Message::Facts { context, facts });
-        Ok(Self {
+        Self {
             rules,
-            places: Places::new(workers::metadata(paths, mailbox.clone())?),
+            places: Places::new(Lookups::new(&paths.rootfs, mailbox.clone())),
             table: HashMap::default(),
             cmdlines: Cmdlines::new(paths.procfs.clone(), deliver),
             asked: Vec::new(),
@@ -97,8 +113,10 @@ impl Contexts {
             generation: 0,
             epoch: 0,
             growth: (0, 0),
+            text_bytes: 0,
+            max_text_bytes,
             collected_ns: clock::now_ns(),
-        })
+        }
     }
 
     pub fn configure(&mut self, rules: Rules) {
@@ -143,11 +161,12 @@ impl Contexts {
             replaces: command.replaces != 0,
             may_be_title: command.at_exec == 0,
             is_init: command.pid == 1,
-            kernel_thread: false,
+            ..Facts::default()
         };
         self.answer(command.origin.context, Some(facts));
         if !self.owners.contains_key(&command.origin.cgroups[0])
-            && self.unwatched.len() < MAX_UNWATCHED
+            && self.unwatched.iter().all(|known| known.cgroups != command.origin.cgroups)
+            && Limit::PressureQueue.allows(self.unwatched.len() < MAX_UNWATCHED)
         {
             self.unwatched.push(command.origin);
         }
@@ -170,8 +189,14 @@ impl Contexts {
     pub fn answer(&mut self, id: u64, facts: Option<Facts>) {
         let Some(context) = self.table.get_mut(&id) else { return };
         context.source = Source::Defined;
-        if let Some(facts) = facts {
-            self.growth.1 += facts.args.len() + facts.env.len();
+        if let Some(mut facts) = facts {
+            let fits = facts.args.len() <= SHORT_ARGS_BYTES
+                || self.text_bytes + facts.text_bytes() <= self.max_text_bytes;
+            if !Limit::CommandText.allows(fits) {
+                facts = self.rules.digest(facts);
+            }
+            self.growth.1 += facts.text_bytes();
+            self.text_bytes += facts.text_bytes();
             context.facts = facts;
             self.generation += u32::from(context.consulted);
         }
@@ -236,14 +261,13 @@ impl Contexts {
         }
         let (place, is_new) = self.place(origin, probes, force)?;
         let started = self.lineage(origin.context, probes, force, 0)?;
-        let context = &self.table[&origin.context];
-        let (previous, at_exec) = (context.previous, context.origin);
+        let at_exec = self.table[&origin.context].origin;
         let lineage = match started {
             Some(started) if (at_exec.cgroups, at_exec.uid) == (origin.cgroups, origin.uid) => {
                 started
             }
             _ => {
-                let previous = self.lineage(previous, probes, force, 1)?;
+                let previous = self.inheritance(origin.context, probes, force, 0)?;
                 let facts = &self.table[&origin.context].facts;
                 let moved = self.rules.derive(previous.as_deref(), facts, &place, origin.uid);
                 Arc::new(match started {
@@ -309,7 +333,7 @@ impl Contexts {
             None if depth >= 2 * MAX_ANCESTORS => return Ok(None),
             _ => {}
         }
-        let previous = self.lineage(previous, probes, force, depth + 1)?;
+        let previous = self.inheritance(id, probes, force, depth)?;
         let (place, _) = self.place(&origin, probes, force)?;
         let lineage =
             self.rules.derive(previous.as_deref(), &self.table[&id].facts, &place, origin.uid);
@@ -318,12 +342,27 @@ impl Contexts {
         Ok(Some(lineage))
     }
 
+    /// What is passed down to the context `id`, which must be in the table.
+    fn inheritance(
+        &mut self,
+        id: u64,
+        probes: &Probes,
+        force: bool,
+        depth: usize,
+    ) -> Result<Option<Arc<Lineage>>, Pending> {
+        match &*self.table[&id] {
+            Context { inherited: Some(lineage), .. } => Ok(Some(lineage.clone())),
+            &Context { previous, .. } => self.lineage(previous, probes, force, depth + 1),
+        }
+    }
+
     fn watch_pressure(&mut self, cgroup: u64, lineage: &Lineage, place: &Place, is_new: bool) {
         let Some((service, owned_len)) = self.rules.owner(lineage, place) else { return };
         if self.owners.get(&cgroup) != Some(&service) {
             let (path, by_path) = (place.path.clone(), self.rules.unowned_name(place));
             let owned = Owned { service: service.clone(), path, owned_len, is_new, by_path };
-            if self.pressure.try_send(PressureRequest::Watch(Box::new(owned))).is_ok() {
+            let sent = self.pressure.try_send(PressureRequest::Watch(Box::new(owned)));
+            if Limit::PressureQueue.allows(sent.is_ok()) {
                 self.owners.insert(cgroup, service);
             }
         }
@@ -353,6 +392,10 @@ impl Contexts {
         self.growth.0 > contexts || self.growth.1 > bytes || self.places.growth > cgroups
     }
 
+    pub fn needs_collection_now(&self) -> bool {
+        self.growth.0 > URGENT_GROWTH
+    }
+
     /// Forgets what has been idle for two rounds, if it is time for one. Call it right after a
     /// sweep, when `in_use` covers every live process. Says whether it ran.
     pub fn collect_garbage<'a>(
@@ -369,25 +412,60 @@ impl Contexts {
         self.generation += u32::from(self.places.lacked_path);
         // Marks get an epoch of their own, so that a walk can stop at an ancestor that has one.
         self.epoch += 1;
+        let mut live = Vec::new();
         for origin in in_use {
             self.places.keep(origin.cgroups);
-            let mut id = origin.context;
-            for _ in 0..MAX_ANCESTORS {
-                let Some(context) = self.table.get_mut(&id).filter(|c| c.epoch != self.epoch)
-                else {
-                    break;
-                };
-                context.epoch = self.epoch;
-                self.places.keep(context.origin.cgroups);
-                id = context.previous;
+            if self.unmarked(origin.context).is_some() {
+                self.mark(origin.context);
+                live.push(origin.context);
             }
         }
+        self.keep_ancestors(live, probes);
         self.table.retain(|_, context| self.epoch - context.epoch <= 2);
         self.table.shrink_to(4 * MAX_GROWTH.0);
+        self.text_bytes = self.table.values().map(|context| context.facts.text_bytes()).sum();
         self.places.collect_garbage(probes);
         self.owners.clear();
         (self.growth, self.collected_ns) = ((0, 0), now_ns);
         self.epoch += 1;
         true
+    }
+
+    /// The context `id`, if this collection has not yet marked it as one to keep.
+    fn unmarked(&self, id: u64) -> Option<&Context> {
+        self.table.get(&id).map(|context| &**context).filter(|context| context.epoch != self.epoch)
+    }
+
+    fn mark(&mut self, id: u64) {
+        let cgroups = self.slot(id).origin.cgroups;
+        self.places.keep(cgroups);
+    }
+
+    /// Marks the ancestors of the contexts in `level`, a generation at a time, so that one process
+    /// with many cannot take the room of the others' parents. A context whose ancestors do not fit
+    /// keeps what they passed down, and only a reload cannot change that any more.
+    fn keep_ancestors(&mut self, mut level: Vec<u64>, probes: &Probes) {
+        let (mut room, mut cut_off) = (MAX_ANCESTOR_BYTES, Vec::new());
+        for depth in 1..=MAX_ANCESTORS {
+            for id in std::mem::take(&mut level) {
+                let previous = self.table[&id].previous;
+                let Some(ancestor) = self.unmarked(previous) else { continue };
+                let bytes = CONTEXT_BYTES + ancestor.facts.text_bytes();
+                if Limit::CommandAncestors.allows(depth < MAX_ANCESTORS && bytes <= room) {
+                    room -= bytes;
+                    self.mark(previous);
+                    level.push(previous);
+                } else {
+                    cut_off.push(id);
+                }
+            }
+        }
+        for id in cut_off {
+            let inherited = self.inheritance(id, probes, true, 0).ok().flatten();
+            let context = self.slot(id);
+            (context.previous, context.inherited) = (0, inherited);
+        }
+        // Those lineages were not waited for, and must not outlive any partial facts in them.
+        self.generation += u32::from(self.is_waiting());
     }
 }

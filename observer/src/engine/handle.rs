@@ -6,8 +6,10 @@ use crate::{
     config::Config,
     host::{Paths, procfs},
     ledger::Reader,
+    limits::Limit,
     model::{Identity, nanos},
     probe::{self, SharedEbpf},
+    requests::Output,
     snapshot::{Profiling, Snapshot},
     workload::Lookup,
 };
@@ -23,6 +25,8 @@ use std::{
     time::Duration,
 };
 
+/// Most are command lines, of up to 4 KiB each.
+const MAX_MESSAGES: usize = 512;
 const ENGINE_PATIENCE: Duration = Duration::from_secs(60);
 const PRESSURE_PATIENCE: Duration = Duration::from_secs(3);
 
@@ -35,41 +39,28 @@ pub enum View {
     },
 }
 
-pub enum Message {
-    Snapshot {
-        view: View,
-        reply: Sender<Snapshot>,
-    },
-    Identify {
-        origins: Vec<Origin>,
-        reply: Sender<Vec<Arc<Identity>>>,
-    },
-    /// Without a config, the new file was bad.
-    Reload {
-        config: Option<Arc<Config>>,
-        reply: Sender<Result<()>>,
-    },
-    Ping {
-        reply: Sender<()>,
-    },
-    Stop {
-        patience_ns: u64,
-        reply: Sender<Snapshot>,
-    },
-    Facts {
-        context: u64,
-        facts: Option<Facts>,
-    },
-    Metadata {
-        key: String,
-        lookup: Lookup,
-    },
+pub struct Reload {
+    pub config: Arc<Config>,
+    /// That of `config`, if it has one. The engine opens no file itself.
+    pub request_log: Option<Result<Output>>,
+    /// False if the file was bad, and `config` is the one in force.
+    pub is_new: bool,
 }
 
-/// Unbounded in form only: each sender has a bounded number of messages under way.
+pub enum Message {
+    Snapshot { view: View, reply: Sender<Snapshot> },
+    Identify { origins: Vec<Origin>, reply: Sender<Vec<Arc<Identity>>> },
+    Reload { reload: Reload, reply: Sender<Result<()>> },
+    Ping { reply: Sender<()> },
+    Stop { patience_ns: u64, reply: Sender<Snapshot> },
+    Facts { context: u64, facts: Option<Facts> },
+    Metadata { key: String, lookup: Lookup },
+}
+
+/// A sender waits while it is full, so the engine must never send to itself.
 #[derive(Clone)]
 pub struct Mailbox {
-    messages: Sender<Message>,
+    messages: SyncSender<Message>,
     bell: Arc<OwnedFd>,
 }
 
@@ -80,7 +71,7 @@ pub struct Inbox {
 
 pub fn channel() -> Result<(Inbox, Mailbox)> {
     let bell = Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?);
-    let (sender, receiver) = mpsc::channel();
+    let (sender, receiver) = mpsc::sync_channel(MAX_MESSAGES);
     Ok((Inbox { messages: receiver, bell: bell.clone() }, Mailbox { messages: sender, bell }))
 }
 
@@ -142,7 +133,9 @@ impl Handle {
             snapshot.host_cpu = procfs::host_cpu(&self.paths.procfs);
         }
         let (reply, answer) = mpsc::channel();
-        let _ = self.pressure.try_send(PressureRequest::Report(reply));
+        let Snapshot { time_ns, new_after_ns, .. } = snapshot;
+        let request = PressureRequest::Report { time_ns, new_after_ns, reply };
+        Limit::PressureQueue.allows(self.pressure.try_send(request).is_ok());
         let pressure = answer.recv_timeout(PRESSURE_PATIENCE).ok().flatten();
         snapshot.collectors.insert("pressure".into(), pressure.is_some());
         snapshot.pressure = pressure.unwrap_or_default();
@@ -156,16 +149,11 @@ impl Handle {
     }
 
     /// Applies a new config, or on an error keeps the old one. Counters are kept.
-    pub fn reload(&self, config: Arc<Config>) -> Result<()> {
-        let limits = config.series;
-        self.call(|reply| Message::Reload { config: Some(config), reply })??;
+    pub fn reload(&self, reload: Reload) -> Result<()> {
+        let limits = reload.config.series;
+        self.call(|reply| Message::Reload { reload, reply })??;
         let _ = self.pressure.try_send(PressureRequest::Limits(limits));
         Ok(())
-    }
-
-    /// Keeps the old config, but reopens the request log and reports that the file is bad.
-    pub fn reject_reload(&self) -> Result<()> {
-        self.call(|reply| Message::Reload { config: None, reply })?
     }
 
     /// Succeeds if the engine is at work.

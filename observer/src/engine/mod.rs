@@ -4,12 +4,13 @@
 mod books;
 mod contexts;
 mod handle;
+mod lookups;
 mod places;
 mod prepare;
 mod rescue;
 mod workers;
 
-pub use handle::{Handle, View};
+pub use handle::{Handle, Reload, View};
 
 use crate::{
     attribute::Rules,
@@ -39,8 +40,10 @@ const SWEEP_PERIOD_NS: u64 = 15 * SECOND_NS;
 const SWEEP_SHARE: u64 = 100;
 /// Sweep early once this many finished processes wait to be forgotten.
 const MAX_BACKLOG: usize = 16_384;
-/// The smallest record in the ring, with its header.
-const MIN_RECORD_BYTES: usize = 32;
+/// The daemon follows a quarter more processes than the kernel has entries for, or this many.
+const MIN_TRACKED: usize = 40_960;
+/// What the ring adds to each record.
+const RECORD_HEADER_BYTES: usize = 8;
 
 pub struct Options {
     pub probe: probe::Options,
@@ -74,11 +77,14 @@ pub fn start(options: Options) -> Result<Handle> {
     let pressure = workers::pressure(&probe, config.series)?;
     let probes = Probes::load(&probe, &config.env_names())?;
     let (inbox, mailbox) = handle::channel()?;
-    let contexts =
-        Contexts::new(Rules::new(config.clone()), &probe.paths, &mailbox, pressure.clone())?;
+    // `events --args` shows command lines, and is not the daemon.
+    let max_text_bytes = contexts::MAX_TEXT_BYTES * if finished.is_some() { 8 } else { 1 };
+    let rules = Rules::new(config.clone());
+    let contexts = Contexts::new(rules, &probe.paths, &mailbox, pressure.clone(), max_text_bytes);
     let handle = Handle::new(mailbox, pressure, &probe, probes.ebpf.clone());
+    let max_tracked = (probe.max_processes as usize / 4 * 5).max(MIN_TRACKED);
     let mut engine = Engine {
-        processes: Processes::new(rustix::param::page_size() as u64),
+        processes: Processes::new(rustix::param::page_size() as u64, max_tracked),
         books: Books::new(config, requests, finished),
         rescue: Rescue::default(),
         last_sweep_ns: 0,
@@ -121,7 +127,8 @@ impl Engine {
                 && self.processes.awaits_finals(overdue_ns);
             let is_logged_soon = self.books.has_partial_due(clock::now_ns() + 50 * MS);
             let is_wanted = overgrown || is_awaited || is_logged_soon;
-            self.sweep_if_older(self.gap_ns().max(if is_wanted { 0 } else { SWEEP_PERIOD_NS }));
+            let age_ns = if is_wanted { self.gap_ns() } else { SWEEP_PERIOD_NS };
+            self.sweep_if_older(if self.contexts.needs_collection_now() { 0 } else { age_ns });
             self.post(false);
             self.books.review_requests(&self.processes, &mut self.contexts, &self.probes, false);
         }
@@ -143,10 +150,9 @@ impl Engine {
                 let identify = |origin| self.contexts.identity_now(origin, &self.probes);
                 let _ = reply.send(origins.iter().map(identify).collect());
             }
-            Message::Reload { config, reply } => {
-                let is_new = config.is_some();
-                let result =
-                    self.reload(config.unwrap_or_else(|| self.contexts.rules.config.clone()));
+            Message::Reload { reload, reply } => {
+                let is_new = reload.is_new;
+                let result = self.reload(reload);
                 self.config_works = is_new && result.is_ok();
                 let _ = reply.send(result);
             }
@@ -159,12 +165,12 @@ impl Engine {
         }
     }
 
-    fn reload(&mut self, config: Arc<Config>) -> Result<()> {
+    fn reload(&mut self, Reload { config, request_log, .. }: Reload) -> Result<()> {
         // What was used under the old rules is credited under them.
         self.drain(true);
         self.sweep_if_older(self.gap_ns());
         self.post(false);
-        self.books.configure(config.clone())?;
+        self.books.configure(config.clone(), request_log)?;
         self.probes.allow_env(&config.env_names())?;
         self.contexts.configure(Rules::new(config));
         Ok(())
@@ -173,8 +179,10 @@ impl Engine {
     fn drain(&mut self, urgent: bool) {
         let now_ns = clock::now_ns();
         // One ring's worth: the probes may be filling it as fast as it empties.
-        for _ in 0..self.options.ring_bytes as usize / MIN_RECORD_BYTES {
+        let mut left = self.options.ring_bytes as usize;
+        while left > 0 {
             let Some(item) = self.probes.ring.next() else { break };
+            left = left.saturating_sub(item.len() + RECORD_HEADER_BYTES);
             match Record::decode(&item) {
                 Some(Record::Reading(reading)) => {
                     apply(&mut self.processes, &mut self.contexts, &reading, now_ns);
@@ -217,12 +225,12 @@ impl Engine {
     fn sweep(&mut self) -> Result<()> {
         let (began_ns, cpu_ns) = (clock::now_ns(), clock::thread_cpu_ns());
         self.last_sweep_ns = began_ns;
-        let readings = self.probes.sweep()?;
+        let readings = self.probes.sweep(self.processes.sweep_filter())?;
         // The ring first: it holds the execs that close shares and define the sweep's contexts.
         self.drain(true);
         let now_ns = clock::now_ns();
-        for reading in &readings {
-            apply(&mut self.processes, &mut self.contexts, reading, now_ns);
+        for reading in readings {
+            apply(&mut self.processes, &mut self.contexts, &reading, now_ns);
         }
         self.processes.top_up(|key| self.probes.later_runtime_ns(key));
         self.rescue.collect_stale(&mut self.probes, began_ns);
@@ -297,8 +305,7 @@ impl Engine {
 }
 
 fn apply(processes: &mut Processes, contexts: &mut Contexts, reading: &Reading, now_ns: u64) {
-    if reading.has(flag::ADOPTED) && reading.exit_ns == 0 {
+    if processes.apply(reading, now_ns) && reading.has(flag::ADOPTED) && reading.exit_ns == 0 {
         contexts.adopt(reading, now_ns);
     }
-    processes.apply(reading, now_ns);
 }

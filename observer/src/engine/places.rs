@@ -1,13 +1,15 @@
 //! The cgroups that the probes have met, with the names of their containers and pods.
 
+use super::lookups::Lookups;
 use crate::{
     attribute::{Metadata, Place},
+    limits::Limit,
     model::SECOND_NS,
     probe::Probes,
     workload::{Lookup, SANDBOX},
 };
 use foldhash::HashMap;
-use std::sync::{Arc, mpsc::SyncSender};
+use std::sync::Arc;
 
 /// Credit waits this long for a new container's name, so that no series has the wrong one.
 const NAME_WAIT_NS: u64 = 10 * SECOND_NS;
@@ -15,6 +17,8 @@ const MIN_RETRY_NS: u64 = SECOND_NS / 100;
 /// While credit waits. Later, lookups slow down to `MAX_RETRY_NS`.
 const WAITING_RETRY_NS: u64 = SECOND_NS / 2;
 const MAX_RETRY_NS: u64 = 60 * SECOND_NS;
+/// Searches for root's containers, for those of one rootless user, and for those of all such users.
+const MAX_SEARCHES: (usize, usize, usize) = (8192, 512, 4096);
 
 struct Cgroup {
     place: Arc<Place>,
@@ -41,10 +45,36 @@ struct Search {
     epoch: u32,
 }
 
+/// Counts the searches, so that no user's containers leave root's without one.
+#[derive(Default)]
+struct Quota {
+    of_root: usize,
+    of_users: usize,
+    by_user: HashMap<u32, usize>,
+}
+
+impl Quota {
+    /// Says whether there was room for a search for `place`.
+    fn take(&mut self, place: &Place) -> bool {
+        let (most_of_root, most_of_one, most_of_users) = MAX_SEARCHES;
+        let Some(user) = place.rootless_user() else {
+            self.of_root += 1;
+            return self.of_root <= most_of_root;
+        };
+        let fits = self.of_users < most_of_users && self.by_user.get(&user) < Some(&most_of_one);
+        if fits {
+            self.of_users += 1;
+            *self.by_user.entry(user).or_default() += 1;
+        }
+        fits
+    }
+}
+
 pub struct Places {
     cgroups: HashMap<u64, Cgroup>,
     searches: HashMap<String, Search>,
-    lookups: SyncSender<(String, Box<Place>)>,
+    quota: Quota,
+    lookups: Lookups,
     unknown: Arc<Place>,
     epoch: u32,
     /// When a search next needs attention.
@@ -63,12 +93,13 @@ fn search_key(place: &Place) -> Option<&str> {
 }
 
 impl Places {
-    pub fn new(lookups: SyncSender<(String, Box<Place>)>) -> Self {
+    pub fn new(lookups: Lookups) -> Self {
         let unknown = Arc::new(Place { owner_end: 0, ..Place::parse("/unknown") });
         let (cgroups, searches) = Default::default();
         Self {
             cgroups,
             searches,
+            quota: Quota::default(),
             lookups,
             unknown,
             epoch: 0,
@@ -102,6 +133,7 @@ impl Places {
     fn search(&mut self, place: &Arc<Place>, is_new: bool, now_ns: u64) -> Option<&mut Search> {
         let key = search_key(place)?;
         if !self.searches.contains_key(key) {
+            Limit::ContainerLookups.allows(self.quota.take(place)).then_some(())?;
             let pod = place.pod.as_ref().and_then(|pod| self.searches.get_mut(&pod.uid));
             let is_first = pod.is_some_and(|pod| std::mem::take(&mut pod.is_empty));
             let search = Search {
@@ -191,8 +223,8 @@ impl Places {
         (self.due_ns, self.waiting) = (u64::MAX, false);
         for (key, search) in &mut self.searches {
             if search.retry_ns.is_some_and(|at| at <= now_ns) {
-                let sent = self.lookups.try_send((key.clone(), Box::new((*search.place).clone())));
-                search.retry_ns = sent.is_err().then_some(now_ns + MIN_RETRY_NS);
+                let is_asked = self.lookups.ask(key, &search.place);
+                search.retry_ns = (!is_asked).then_some(now_ns + MIN_RETRY_NS);
             }
             if search.wait_until_ns.is_some_and(|at| at <= now_ns) {
                 search.give_up_waiting();
@@ -236,6 +268,8 @@ impl Places {
         self.cgroups.retain(|_, cgroup| epoch - cgroup.epoch <= 1);
         self.searches
             .retain(|_, search| epoch - search.epoch <= 1 || search.wait_until_ns.is_some());
+        self.quota = Quota::default();
+        self.searches.values().for_each(|search| _ = self.quota.take(&search.place));
         self.epoch += 1;
         (self.growth, self.lacked_path) = (0, false);
     }

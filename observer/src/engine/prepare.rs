@@ -5,23 +5,25 @@ use crate::{
     attribute::Place,
     config::Config,
     ledger::{Readers, ServiceTable},
+    limits::Limit,
     model::{Histogram, Service, nanos},
     probe::Probes,
     workload::SANDBOX,
 };
-use foldhash::HashMap;
+use foldhash::{HashMap, fast::FixedState};
 use observer_common::{Command, Origin};
-use std::sync::Arc;
+use std::{hash::BuildHasher, sync::Arc};
 
 /// Pods and containers that are remembered, and execs that wait for their names.
 const CAPACITY: usize = 8192;
+const MAX_CONTAINERS_IN_POD: usize = 64;
 const RUNTIMES: [&str; 8] =
     ["runc", "crun", "runsc", "youki", "conmon", "exe", "runc:[0:PARENT]", "runc:[2:INIT]"];
 
 struct Birth {
     time_ns: u64,
-    /// The containers that have started: a restart has the same name.
-    started: Vec<Box<str>>,
+    /// Hashes of the names of the containers that have started: a restart has the same name.
+    started: Vec<u64>,
 }
 
 #[derive(Default)]
@@ -45,7 +47,7 @@ impl Prepare {
         let Some((key, _)) = own.filter(|_| self.config.histogram.prepare.is_some()) else {
             return;
         };
-        if self.births.len() >= CAPACITY {
+        if !Limit::PrepareTable.allows(self.births.len() < CAPACITY) {
             let mut times: Vec<u64> = self.births.values().map(|birth| birth.time_ns).collect();
             let median = *times.select_nth_unstable(CAPACITY / 2).1;
             self.births.retain(|_, birth| birth.time_ns > median);
@@ -54,7 +56,10 @@ impl Prepare {
     }
 
     pub fn note_exec(&mut self, command: &Command) {
-        if command.at_exec != 0 && !self.births.is_empty() && self.execs.len() < CAPACITY {
+        if command.at_exec != 0
+            && !self.births.is_empty()
+            && Limit::PrepareTable.allows(self.execs.len() < CAPACITY)
+        {
             self.execs.push((command.origin, command.time_ns));
         }
     }
@@ -99,10 +104,11 @@ impl Prepare {
             ("", Some(pod)) => pod.container_id.as_deref()?,
             (name, _) => name,
         };
-        let is_first =
-            birth.started.len() < 256 && birth.started.iter().all(|known| **known != *name);
+        let name = FixedState::default().hash_one(name);
+        let is_first = !birth.started.contains(&name)
+            && Limit::PrepareTable.allows(birth.started.len() < MAX_CONTAINERS_IN_POD);
         is_first.then(|| {
-            birth.started.push(name.into());
+            birth.started.push(name);
             time_ns.saturating_sub(birth.time_ns)
         })
     }
@@ -121,10 +127,12 @@ impl Prepare {
 
     /// Histograms born from `new_after_ns` on are shown empty.
     pub fn report(&self, new_after_ns: u64) -> Vec<(Service, Histogram)> {
-        let histograms =
-            self.histograms.0.iter().filter(|_| self.config.histogram.prepare.is_some());
-        let shown = histograms.filter_map(|(service, slot)| {
-            Some((service.clone(), slot.value.as_ref()?.shown(slot.born_ns >= new_after_ns)))
+        let shown = self.histograms.0.iter().filter_map(|(service, slot)| {
+            let bounds = &self.config.histogram.prepare.as_ref()?.buckets.0;
+            Some((
+                service.clone(),
+                slot.value.as_ref()?.shown(bounds, slot.born_ns >= new_after_ns),
+            ))
         });
         shown.collect()
     }

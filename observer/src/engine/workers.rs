@@ -1,17 +1,14 @@
-//! The threads that read files for the engine.
+//! The thread that reads pressure files for the engine.
 
-use super::handle::{Mailbox, Message};
 use crate::{
-    attribute::Place,
     config,
     host::{
-        Paths, clock,
+        clock,
         pressure::{Owned, Tracker},
     },
     model::SECOND_NS,
     probe,
     snapshot::PressureReport,
-    workload::Workloads,
 };
 use anyhow::Result;
 use std::{
@@ -27,7 +24,12 @@ const YOUNG_POLL_NS: u64 = SECOND_NS / 2;
 pub enum PressureRequest {
     Watch(Box<Owned>),
     Limits(config::Series),
-    Report(Sender<Option<PressureReport>>),
+    /// With the times of the snapshot that it is for.
+    Report {
+        time_ns: u64,
+        new_after_ns: u64,
+        reply: Sender<Option<PressureReport>>,
+    },
 }
 
 pub fn pressure(
@@ -49,25 +51,14 @@ pub fn pressure(
                     next_poll_ns.get_or_insert(now_ns + YOUNG_POLL_NS);
                 }
                 Ok(PressureRequest::Limits(limits)) => tracker.limits = limits,
-                Ok(PressureRequest::Report(reply)) => drop(reply.send(tracker.report(now_ns))),
+                Ok(PressureRequest::Report { time_ns, new_after_ns, reply }) => {
+                    let _ = reply.send(tracker.report(time_ns, new_after_ns));
+                }
                 Err(RecvTimeoutError::Timeout) => {
                     next_poll_ns = tracker.poll_young(now_ns).then_some(now_ns + YOUNG_POLL_NS);
                 }
                 Err(RecvTimeoutError::Disconnected) => return,
             }
-        }
-    })?;
-    Ok(requests)
-}
-
-/// Takes a key and a place, and answers the engine with that key.
-pub fn metadata(paths: &Paths, mailbox: Mailbox) -> Result<SyncSender<(String, Box<Place>)>> {
-    let (requests, queue) = sync_channel::<(String, Box<Place>)>(MAX_QUEUED);
-    let rootfs = paths.rootfs.clone();
-    thread::Builder::new().name("metadata".into()).spawn(move || {
-        let workloads = Workloads::new(&rootfs);
-        for (key, place) in queue {
-            mailbox.send(Message::Metadata { key, lookup: workloads.look_up(&place) });
         }
     })?;
     Ok(requests)

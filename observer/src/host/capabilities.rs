@@ -96,6 +96,20 @@ impl Needs {
     }
 }
 
+/// Makes this thread's capabilities last through its next exec, which for any user but root would
+/// clear them. It makes only system calls, so it is safe between fork and exec.
+pub fn keep_through_exec() -> std::io::Result<()> {
+    let held = thread::capabilities(None)?;
+    if !rustix::process::geteuid().is_root() {
+        thread::set_capabilities(None, CapabilitySets { inheritable: held.permitted, ..held })?;
+        for bit in held.permitted.iter() {
+            // Securebits may forbid this, and then only a file's capabilities can pass.
+            let _ = thread::configure_capability_in_ambient_set(bit, true);
+        }
+    }
+    Ok(())
+}
+
 pub fn names(set: Set) -> String {
     set.iter_names().map(|(name, _)| format!("CAP_{name}")).collect::<Vec<_>>().join(", ")
 }

@@ -1,7 +1,7 @@
 //! Reads command lines from procfs on threads of their own, because such a read can block forever.
 
 use super::{clock, procfs};
-use crate::{attribute::Facts, model::SECOND_NS};
+use crate::{attribute::Facts, limits::Limit, model::SECOND_NS};
 use observer_common::Key;
 use std::{
     path::{Path, PathBuf},
@@ -52,7 +52,7 @@ impl Cmdlines {
 
     /// Says whether an answer will come.
     pub fn ask(&mut self, context: u64, key: Key) -> bool {
-        let queued = self.queue.try_send((context, key)).is_ok();
+        let queued = Limit::CommandLookups.allows(self.queue.try_send((context, key)).is_ok());
         self.asked += usize::from(queued);
         queued
     }

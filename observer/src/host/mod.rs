@@ -3,6 +3,8 @@
 pub mod capabilities;
 pub mod clock;
 pub mod cmdlines;
+pub mod file_worker;
+pub mod files;
 pub mod memory;
 pub mod pressure;
 pub mod procfs;
@@ -10,11 +12,12 @@ pub mod users;
 
 use anyhow::{Context, Result};
 use std::{
-    fs::{self, File},
+    fs::File,
     io::{self, Read},
     os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
 };
+use walkdir::WalkDir;
 
 /// Where the host's trees are mounted.
 #[derive(Clone, Debug)]
@@ -43,15 +46,14 @@ pub fn folder_of(tree: &Path, cgroup: &Path) -> PathBuf {
     tree.join(cgroup.strip_prefix(tree).or(cgroup.strip_prefix("/")).unwrap_or(cgroup))
 }
 
-/// The folders of the cgroups in `roots` and of all below them, each after its parent.
-pub fn cgroups_under(mut roots: Vec<PathBuf>) -> impl Iterator<Item = PathBuf> {
-    std::iter::from_fn(move || {
-        let folder = roots.pop()?;
-        let entries = fs::read_dir(&folder).into_iter().flatten().flatten();
-        let children = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
-        roots.extend(children.map(|entry| entry.path()));
-        Some(folder)
-    })
+/// The folders of the cgroups in `roots` and of those below them, each after its parent. Whoever
+/// has been delegated a cgroup chooses how many there are, so they are listed one at a time.
+pub fn cgroups_under(roots: Vec<PathBuf>) -> impl Iterator<Item = PathBuf> {
+    /// Each level holds a descriptor open.
+    const MAX_DEPTH: usize = 64;
+    let walk = |root| WalkDir::new(root).max_depth(MAX_DEPTH).max_open(MAX_DEPTH + 1);
+    let entries = roots.into_iter().flat_map(walk).flatten();
+    entries.filter(|entry| entry.file_type().is_dir()).map(walkdir::DirEntry::into_path)
 }
 
 /// Up to `limit` bytes of a file that someone else may control: a pipe in its place cannot block.

@@ -35,6 +35,8 @@ pub struct Stat {
     pub kernel_thread: bool,
     /// Since boot, suspension included, rounded down to a tick.
     pub start_ns: u64,
+    pub cpu_ticks: u64,
+    pub resident_bytes: u64,
 }
 
 pub fn parse_stat(stat: &str) -> Option<Stat> {
@@ -42,11 +44,14 @@ pub fn parse_stat(stat: &str) -> Option<Stat> {
     // The name may hold anything, brackets included.
     let (comm, fields) = stat.split_once('(')?.1.rsplit_once(')')?;
     let fields: Vec<&str> = fields.split_whitespace().collect();
+    let number = |at: usize| fields.get(at)?.parse::<u64>().ok();
     Some(Stat {
         comm: comm.to_owned(),
         ppid: fields.get(1)?.parse().ok()?,
         kernel_thread: fields.get(6)?.parse::<u32>().ok()? & PF_KTHREAD != 0,
-        start_ns: fields.get(19)?.parse::<u64>().ok()?.saturating_mul(tick_ns()),
+        start_ns: number(19)?.saturating_mul(tick_ns()),
+        cpu_ticks: number(11)?.saturating_add(number(12)?),
+        resident_bytes: number(21)?.saturating_mul(rustix::param::page_size() as u64),
     })
 }
 
@@ -104,8 +109,9 @@ mod tests {
 
     #[test]
     fn a_name_cannot_forge_the_fields_after_it() {
-        let stat = parse_stat("7 (a) R 9 (b) S 1 7 7 0 -1 4194560 0 0 0 0 0 0 0 0 20 0 1 0 300 0")
-            .unwrap();
+        let stat =
+            parse_stat("7 (a) R 9 (b) S 1 7 7 0 -1 4194560 0 0 0 0 0 0 0 0 20 0 1 0 300 0 5")
+                .unwrap();
         assert_eq!((&*stat.comm, stat.ppid, stat.start_ns), ("a) R 9 (b", 1, 300 * tick_ns()));
     }
 

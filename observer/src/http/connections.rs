@@ -1,6 +1,7 @@
 //! Bounds the connections. At a limit it is never the newcomer that is refused, or idle clients
 //! could keep a scrape out: room is made at the cost of whichever address holds the most.
 
+use crate::limits::Limit;
 use foldhash::HashMap;
 use rustix::process::{Resource, getrlimit};
 use std::{
@@ -17,6 +18,8 @@ use tokio::{
 const MAX_OPEN: usize = 256;
 /// Each holds a page in memory until its client has read it.
 const MAX_SENDING: usize = 24;
+/// What those pages may take in all. The newest is sent whatever its size.
+const MAX_SENDING_BYTES: usize = 16 << 20;
 /// A new connection gets this long to ask for something before it can be closed to make room.
 const GRACE: Duration = Duration::from_millis(100);
 
@@ -26,7 +29,8 @@ pub enum Phase {
     New,
     Checking,
     Working,
-    Sending,
+    /// A page that takes this many bytes until it has been read.
+    Sending(usize),
     Idle,
     Closing,
 }
@@ -35,7 +39,7 @@ impl Phase {
     fn limit(self) -> Option<Duration> {
         match self {
             Self::New => Some(Duration::from_secs(10)),
-            Self::Checking | Self::Sending => Some(Duration::from_mins(1)),
+            Self::Checking | Self::Sending(_) => Some(Duration::from_mins(1)),
             // Longer than any scrape interval, so that a scraper shakes hands once.
             Self::Idle => Some(Duration::from_mins(5)),
             // The daemon's own work has its own limits.
@@ -78,6 +82,23 @@ impl Connections {
         })
     }
 
+    /// Closes connections until there is room for one more page, of `bytes`.
+    fn make_room_for_page(&self, bytes: usize) {
+        loop {
+            let all: Vec<_> = self.list().iter().filter_map(Weak::upgrade).collect();
+            let held = all.iter().map(|connection| match connection.phase.borrow().0 {
+                Phase::Sending(bytes) => bytes,
+                _ => 0,
+            });
+            let fits = held.sum::<usize>() + bytes <= MAX_SENDING_BYTES;
+            let is_sending = |phase| matches!(phase, Phase::Sending(_));
+            let excess = self.excess(if fits { MAX_SENDING - 1 } else { 0 }, is_sending);
+            let Some(excess) = excess else { return };
+            Limit::UnreadPages.hit();
+            excess.enter(Phase::Closing);
+        }
+    }
+
     pub async fn add(self: &Arc<Self>, peer: IpAddr) -> Arc<Connection> {
         // Sweeps and the reading of names need file descriptors too.
         let spare = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |all| all as usize / 2);
@@ -85,7 +106,10 @@ impl Connections {
         while let Some(excess) = self.excess(others, |phase| phase != Phase::Closing) {
             match GRACE.checked_sub(excess.opened.elapsed()) {
                 Some(left) if !left.is_zero() => sleep(left).await,
-                _ => excess.enter(Phase::Closing),
+                _ => {
+                    Limit::Connections.hit();
+                    excess.enter(Phase::Closing);
+                }
             }
         }
         let (all, opened) = (self.clone(), Instant::now());
@@ -98,10 +122,8 @@ impl Connections {
 
 impl Connection {
     pub fn enter(&self, phase: Phase) {
-        if phase == Phase::Sending
-            && let Some(excess) = self.all.excess(MAX_SENDING - 1, |phase| phase == Phase::Sending)
-        {
-            excess.enter(Phase::Closing);
+        if let Phase::Sending(bytes) = phase {
+            self.all.make_room_for_page(bytes);
         }
         if self.phase.borrow().0 != Phase::Closing {
             self.phase.send_replace((phase, Instant::now()));
@@ -151,20 +173,22 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn few_responses_wait_for_their_readers() {
-        let all = Arc::new(Connections::default());
-        let mut readers = Vec::new();
-        for peer in [SCRAPER].into_iter().chain([FLOODER; 100]) {
-            let reader = all.add(peer.into()).await;
-            reader.enter(Phase::Sending);
-            readers.push(reader);
+        for (bytes, kept) in [(1, MAX_SENDING), (MAX_SENDING_BYTES / 4, 4)] {
+            let all = Arc::new(Connections::default());
+            let mut readers = Vec::new();
+            for peer in [SCRAPER].into_iter().chain([FLOODER; 100]) {
+                let reader = all.add(peer.into()).await;
+                reader.enter(Phase::Sending(bytes));
+                readers.push(reader);
+            }
+            assert!(is_open(&readers[0]));
+            assert_eq!(readers.iter().filter(|reader| is_open(reader)).count(), kept);
         }
-        assert!(is_open(&readers[0]));
-        assert_eq!(readers.iter().filter(|reader| is_open(reader)).count(), MAX_SENDING);
     }
 
     #[tokio::test(start_paused = true)]
     async fn only_time_spent_waiting_for_the_client_is_limited() {
-        for (phase, seconds) in [(Phase::New, 10), (Phase::Sending, 60), (Phase::Idle, 300)] {
+        for (phase, seconds) in [(Phase::New, 10), (Phase::Sending(1), 60), (Phase::Idle, 300)] {
             let connection = Arc::new(Connections::default()).add(SCRAPER.into()).await;
             let start = Instant::now();
             let serve = async {

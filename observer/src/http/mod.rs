@@ -9,6 +9,7 @@ pub mod server;
 mod turns;
 mod web;
 
+pub use page::inflating;
 pub use routes::{Shared, router};
 pub use web::Gate;
 

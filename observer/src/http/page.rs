@@ -1,8 +1,9 @@
 //! Turns a rendering into a response that is cheap to keep for a slow reader.
 
-use super::server::BUFFER_BYTES;
+use super::server::{BUFFER_BYTES, HeldBytes};
 use anyhow::Result;
 use axum::{
+    Extension,
     body::Body,
     response::{IntoResponse, Response},
 };
@@ -49,10 +50,16 @@ pub fn render(
     if gzip {
         return Ok((headers, [(header::CONTENT_ENCODING, "gzip")], bytes).into_response());
     }
+    Ok((headers, inflating(bytes)).into_response())
+}
+
+/// A response with what `gzip` holds, which is inflated as it is read.
+pub fn inflating(gzip: Vec<u8>) -> Response {
     // gzip ends with the size of what it holds.
-    let left = bytes.last_chunk().map_or(0, |size| u32::from_le_bytes(*size).into());
-    let decoder = GzDecoder::new(Cursor::new(bytes));
-    Ok((headers, Body::new(Inflating { decoder, left })).into_response())
+    let left = gzip.last_chunk().map_or(0, |size| u32::from_le_bytes(*size).into());
+    let held = Extension(HeldBytes(gzip.len()));
+    let decoder = GzDecoder::new(Cursor::new(gzip));
+    (held, Body::new(Inflating { decoder, left })).into_response()
 }
 
 struct Plain {

@@ -40,6 +40,10 @@ const HANDSHAKE: u8 = 0x16;
 const USE_TLS: &[u8] =
     b"HTTP/1.0 400 Bad Request\r\ncontent-type: text/plain\r\n\r\nthis port speaks TLS: use https://\n";
 
+/// On a response that takes less memory than its body is long.
+#[derive(Clone, Copy)]
+pub struct HeldBytes(pub usize);
+
 #[derive(Clone)]
 struct Server {
     gate: Arc<Gate>,
@@ -159,7 +163,8 @@ impl Server {
                 response.headers_mut().insert(name, value.clone());
             }
         }
-        Ok(response.map(|body| Sending::new(body, connection.clone())))
+        let held = response.extensions().get().copied();
+        Ok(response.map(|body| Sending::new(body, held, connection.clone())))
     }
 }
 
@@ -171,10 +176,11 @@ struct Sending {
 }
 
 impl Sending {
-    fn new(body: Body, connection: Arc<Connection>) -> Self {
+    fn new(body: Body, held: Option<HeldBytes>, connection: Arc<Connection>) -> Self {
+        let len = hyper::body::Body::size_hint(&body).lower() as usize;
+        let bytes = held.map_or(len, |HeldBytes(bytes)| bytes);
         // A short answer, such as a refusal, must not take a page's place.
-        let is_short = hyper::body::Body::size_hint(&body).upper().is_some_and(|len| len < 1024);
-        connection.enter(if is_short { Phase::Idle } else { Phase::Sending });
+        connection.enter(if len < 1024 { Phase::Idle } else { Phase::Sending(bytes) });
         Self { body, rest: Bytes::new(), connection }
     }
 }

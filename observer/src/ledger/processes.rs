@@ -3,8 +3,11 @@
 //! Each reading is a lower bound on a process's final counters, and only the rise above what has
 //! been credited is credited. So readings may be repeated, lost or reordered.
 
-use crate::model::{Exit, Process, SECOND_NS, Totals};
-use foldhash::HashMap;
+use crate::{
+    limits::Limit,
+    model::{Exit, Process, SECOND_NS, Totals},
+};
+use foldhash::{HashMap, HashSet};
 use observer_common::{Key, Origin, Outcome, Overflow, Reading, Usage, YOUNG_NS, flag, kind};
 
 /// How long after a process is gone its final reading may still come. Lazy RCU takes up to 10 s.
@@ -15,20 +18,22 @@ pub const REPORT_WAIT_NS: u64 = SECOND_NS;
 const SHORT_TOMBSTONE_NS: u64 = SECOND_NS;
 /// Without one, the kernel may still hold an entry, which is collected within this time.
 const LONG_TOMBSTONE_NS: u64 = 600 * SECOND_NS;
+/// Past this many at the end of a sweep, the half that would be dropped first goes at once.
+const MAX_TOMBSTONES: usize = 100_000;
 const BLOCK_BYTES: u64 = 512;
 
 /// One stay of a process in the scope.
 type Stay = (Key, u64);
 
 /// Credit on its way to a label set.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Posting {
     pub origin: Origin,
     pub credit: Totals,
     /// Its largest size since its last posting; 0 if unknown.
     pub peak_bytes: u64,
     /// Given once for each process that exits, when its usage is final.
-    pub finished: Option<Process>,
+    pub finished: Option<Box<Process>>,
     /// This is a sum of whole processes, of which nothing else is known.
     pub is_sum: bool,
 }
@@ -48,7 +53,8 @@ struct Tracked {
 #[derive(Default)]
 pub struct Processes {
     page_bytes: u64,
-    tracked: HashMap<Stay, Tracked>,
+    max_tracked: usize,
+    tracked: HashMap<Stay, Box<Tracked>>,
     /// With the time at which each may be dropped.
     tombstones: HashMap<Stay, u64>,
     /// Processes that have exited since they were last settled.
@@ -59,24 +65,38 @@ pub struct Processes {
 }
 
 impl Processes {
-    pub fn new(page_bytes: u64) -> Self {
-        Self { page_bytes, ..Self::default() }
+    pub fn new(page_bytes: u64, max_tracked: usize) -> Self {
+        Self { page_bytes, max_tracked, ..Self::default() }
     }
 
-    pub fn apply(&mut self, reading: &Reading, now_ns: u64) {
+    /// Says of each process in a sweep whether its reading is worth keeping until the sweep ends.
+    pub fn sweep_filter(&self) -> impl FnMut(&Key) -> bool {
+        let (mut seen, mut tracked) = (0, None::<HashSet<Key>>);
+        move |key| {
+            seen += 1;
+            let keys = || self.tracked.keys().map(|(key, _)| *key).collect();
+            seen <= self.max_tracked || tracked.get_or_insert_with(keys).contains(key)
+        }
+    }
+
+    /// Says whether the process has a place in the table. One that has none loses nothing if it was
+    /// born under observation: readings are cumulative, and its last one is always taken.
+    pub fn apply(&mut self, reading: &Reading, now_ns: u64) -> bool {
         let stay = (reading.key, reading.entered_ns);
         let is_last = matches!(reading.kind, kind::FINAL | kind::LEFT);
         let process = if let Some(process) = self.tracked.get_mut(&stay) {
             process
         } else if let Some(until_ns) = self.tombstones.get_mut(&stay) {
             *until_ns = (*until_ns).max(now_ns + SHORT_TOMBSTONE_NS);
-            return;
+            return false;
         } else if reading.entered_ns != 0 && (is_last || reading.exit_ns != 0) {
             // Its past is not ours to count, and there is no baseline to subtract.
             self.tombstones.insert(stay, now_ns + FINAL_WAIT_NS);
-            return;
+            return false;
+        } else if is_last || Limit::Processes.allows(self.tracked.len() < self.max_tracked) {
+            self.tracked.entry(stay).or_insert_with(|| Tracked::new(reading).into())
         } else {
-            self.tracked.entry(stay).or_insert_with(|| Tracked::new(reading))
+            return false;
         };
 
         let is_newest = reading.time_ns >= process.latest.time_ns;
@@ -91,6 +111,7 @@ impl Processes {
             // Its final reading is due in milliseconds, and splits user from system time better.
             self.unsettled.push(stay);
         }
+        true
     }
 
     /// Credits the rise in a kernel-side sum of processes that had no reading of their own.
@@ -112,7 +133,8 @@ impl Processes {
 
     /// Asks `runtime_ns` for a better CPU time of each process that awaits its final reading.
     pub fn top_up(&mut self, runtime_ns: impl Fn(Key) -> Option<u64>) {
-        for Tracked { latest, finished, .. } in self.tracked.values_mut() {
+        for process in self.tracked.values_mut() {
+            let Tracked { latest, finished, .. } = &mut **process;
             if latest.exit_ns != 0
                 && !*finished
                 && let Some(later_ns) = runtime_ns(latest.key)
@@ -135,6 +157,12 @@ impl Processes {
     pub fn settle_all(&mut self, began_ns: u64, now_ns: u64) {
         self.unsettled.clear();
         self.tombstones.retain(|_, until_ns| *until_ns > began_ns);
+        if !Limit::EndedProcesses.allows(self.tombstones.len() <= MAX_TOMBSTONES) {
+            let mut times: Vec<u64> = self.tombstones.values().copied().collect();
+            let median = *times.select_nth_unstable(self.tombstones.len() / 2).1;
+            self.tombstones.retain(|_, until_ns| *until_ns > median);
+        }
+        self.tombstones.shrink_to(2 * self.tombstones.len() + 16_384);
         self.tracked.retain(|stay, process| {
             if process.latest.time_ns >= began_ns {
                 process.missing_ns = None;
@@ -273,7 +301,7 @@ impl Tracked {
             origin: self.latest.origin,
             credit,
             peak_bytes: page_bytes * if has_risen { peak_pages } else { resident_pages },
-            finished: finishes.then(|| self.describe(page_bytes)),
+            finished: finishes.then(|| self.describe(page_bytes).into()),
             is_sum: false,
         })
     }

@@ -4,6 +4,7 @@
 //! value. A listed weight is thus a lower bound, short by at most 2 / `CAPACITY` of the total.
 
 use crate::{
+    limits::Limit,
     model::{Name, SECOND_NS, Totals},
     snapshot::{FieldRanking, Ranked, Ranking},
 };
@@ -41,7 +42,7 @@ impl Summary {
         }
         self.total += weight;
         *self.weights.entry(value.clone()).or_default() += weight;
-        if self.weights.len() >= CAPACITY {
+        if !Limit::FieldValues.allows(self.weights.len() < CAPACITY) {
             self.max_error += keep_heavier_half(&mut self.weights);
         }
     }

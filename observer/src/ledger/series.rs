@@ -6,6 +6,7 @@
 use super::{Reader, Readers};
 use crate::{
     config::Config,
+    limits::Limit,
     model::{Histogram, Labels, Name, OTHER, SECOND_NS, Service, Totals, nanos},
     snapshot::CommandRow,
 };
@@ -162,6 +163,7 @@ impl Series {
             self.candidates.remove(&labels);
             return labels;
         }
+        Limit::LabelSets.hit();
         let in_service = bucket(labels.service.clone());
         let fits = has_room && self.service_buckets < self.reserve();
         Arc::new(if fits || self.rows.contains_key(&in_service) {
@@ -251,10 +253,10 @@ impl Series {
         // Later than any change made for this report.
         let new_after_ns = reader.map_or(u64::MAX, |reader| self.readers.visit(reader, now_ns + 1));
         let new_after_ns = if self.config.series.first_zero { new_after_ns } else { u64::MAX };
-        let timing = self.config.histogram.duration.is_some();
+        let bounds = self.config.histogram.duration.as_ref().map(|timing| &timing.buckets.0);
         let rows = self.rows.iter_mut().map(|(labels, row)| {
             let is_new = row.born_ns >= new_after_ns;
-            let durations = row.durations.as_ref().filter(|_| timing);
+            let durations = row.durations.as_ref().zip(bounds);
             CommandRow {
                 labels: labels.clone(),
                 born_ns: row.born_ns,
@@ -262,7 +264,7 @@ impl Series {
                 running: std::mem::take(&mut row.running),
                 resident_bytes: std::mem::take(&mut row.resident_bytes),
                 max_rss_bytes: row.peak_bytes.into_iter().max().filter(|bytes| *bytes > 0),
-                durations: durations.map(|durations| durations.shown(is_new)),
+                durations: durations.map(|(durations, bounds)| durations.shown(bounds, is_new)),
             }
         });
         let mut rows: Vec<CommandRow> = rows.collect();

@@ -1,6 +1,6 @@
 //! Fits the probe object to the running kernel, loads it and attaches it.
 
-use super::{btf, maps::Plain, preflight, record, scope};
+use super::{btf, maps::Plain, preflight, record, scope, syscall::TaskIterator};
 use crate::host::{Paths, clock};
 use anyhow::{Context, Result, anyhow};
 use aya::{
@@ -16,6 +16,7 @@ use std::{
     fs::File,
     hash::{BuildHasher, RandomState},
     io::{self, BufReader, Read},
+    os::fd::AsFd,
     path::PathBuf,
     sync::{Arc, Mutex, PoisonError},
 };
@@ -56,9 +57,11 @@ pub struct Probes {
     pub ring: RingBuf<MapData>,
     /// Processes older than this are credited only from their first reading.
     pub started_ns: u64,
+    /// Apart from `ebpf`, so that no sweep waits while the profiler's programs are verified.
+    sweeper: TaskIterator,
     /// How many processes the last sweep found.
     swept: usize,
-    logger: Option<aya_log::EbpfLogger<&'static dyn log::Log>>,
+    logger: Option<aya_log::EbpfLogger<&'static dyn ::log::Log>>,
     pub(super) processes: HashMap<MapData, Plain<Key>, Plain<Entry>>,
     pub(super) cgroups: HashMap<MapData, u64, Plain<CgroupPath>>,
     pub(super) commands: HashMap<MapData, u64, Plain<StoredCommand>>,
@@ -86,7 +89,7 @@ impl Probes {
     /// Loads, attaches and sweeps with a scope that holds no process, to show that all this works.
     pub fn rehearse(options: &Options) -> Result<()> {
         let nowhere = ScopeKey { parent: u64::MAX, ..bytemuck::Zeroable::zeroed() };
-        Self::load_scoped(options, &[nowhere], &[])?.sweep().map(drop)
+        Self::load_scoped(options, &[nowhere], &[])?.sweep(|_| true).map(drop)
     }
 
     fn load_scoped(options: &Options, scope: &[ScopeKey], env_names: &[&str]) -> Result<Self> {
@@ -141,6 +144,7 @@ impl Probes {
 
         let sweep: &mut Iter = ebpf.program_mut("sweep").context("no sweep")?.try_into()?;
         sweep.load("task", &Btf::from_sys_fs()?).context("loading the sweep")?;
+        let sweeper = TaskIterator::attach(sweep.fd()?.as_fd()).context("attaching the sweep")?;
         for name in TRACEPOINTS {
             tracepoint(&mut ebpf, name)?.load().with_context(|| format!("loading {name}"))?;
         }
@@ -149,6 +153,7 @@ impl Probes {
             logger: debug.then(|| aya_log::EbpfLogger::init(&mut ebpf)).transpose()?,
             ring: take(&mut ebpf, "EVENTS")?,
             started_ns,
+            sweeper,
             swept: 0,
             processes: take(&mut ebpf, "PROCESSES")?,
             cgroups: take(&mut ebpf, "CGROUPS")?,
@@ -170,17 +175,13 @@ impl Probes {
         Ok(probes)
     }
 
-    /// Runs the task iterator, and returns a reading of each process.
-    pub fn sweep(&mut self) -> Result<Vec<Reading>> {
-        let file = {
-            let mut ebpf = self.ebpf.lock().unwrap_or_else(PoisonError::into_inner);
-            let sweep: &mut Iter = ebpf.program_mut("sweep").context("no sweep")?.try_into()?;
-            let link = sweep.attach()?;
-            sweep.take_link(link)?.into_file()?
-        };
+    /// Runs the task iterator, and returns a reading of each process that `admit` accepts.
+    pub fn sweep(&mut self, admit: impl FnMut(&Key) -> bool) -> Result<Vec<Reading>> {
+        let file = self.sweeper.run().context("starting the sweep")?;
         let output = BufReader::with_capacity(SWEEP_BUFFER_BYTES, Unpaused(file));
         let expected = self.swept + self.swept / 8;
-        let readings = record::readings_of_sweep(output, expected).context("reading the sweep")?;
+        let readings =
+            record::readings_of_sweep(output, expected, admit).context("reading the sweep")?;
         self.swept = readings.len();
         Ok(readings)
     }

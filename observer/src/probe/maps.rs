@@ -1,11 +1,14 @@
 //! The daemon's side of the probes' maps.
 
-use super::Probes;
+use super::{
+    Probes,
+    syscall::{LOOKUP_AND_DELETE, LOOKUP_BATCH, bpf, pair},
+};
 use crate::text;
 use anyhow::Result;
 use aya::maps::{IterableMap, lpm_trie};
 use observer_common::{
-    ENV_NAME_MAX, Entry, Key, LOSSES_LEN, Loss, Origin, Overflow, StoredCommand,
+    CGROUP_PATH_MAX, ENV_NAME_MAX, Entry, Key, LOSSES_LEN, Loss, Origin, Overflow, StoredCommand,
 };
 use std::os::fd::{AsFd, AsRawFd};
 
@@ -64,7 +67,9 @@ impl Probes {
     pub fn cgroup_path(&self, id: u64) -> Option<String> {
         let Plain(cgroup) = self.cgroups.get(&id, 0).ok()?;
         let path = &cgroup.path[..cgroup.path.len().min(cgroup.len as usize)];
-        Some(if path.is_empty() { "/".to_owned() } else { text::until_nul(path).into_owned() })
+        let path = if path.is_empty() { "/".into() } else { text::until_nul(path) };
+        // Each invalid byte has become three.
+        Some(path[..path.floor_char_boundary(CGROUP_PATH_MAX)].to_owned())
     }
 
     pub fn cgroup_ids(&self) -> Vec<u64> {
@@ -103,7 +108,7 @@ impl Probes {
             #[expect(unsafe_code, reason = "aya has no batch lookup")]
             // SAFETY: `keys` and `values` have room for a batch of this map's, and `position` is
             // the size of a hash map's batch token.
-            let more = unsafe { bpf(LOOKUP_BATCH, &mut attributes) };
+            let more = unsafe { bpf(LOOKUP_BATCH, &mut attributes) }.is_ok();
             let count = bytemuck::cast::<u64, [u32; 2]>(attributes[4])[0] as usize;
             kept.extend(
                 values.iter().take(count).filter(|entry| entry.reading.key.pid != 0 && keep(entry)),
@@ -153,31 +158,11 @@ impl Probes {
         ];
         #[expect(unsafe_code, reason = "aya has no lookup-and-delete for hash maps")]
         // SAFETY: `origin` and `sum` are this map's key and value.
-        let found = unsafe { bpf(LOOKUP_AND_DELETE, &mut attributes) };
+        let found = unsafe { bpf(LOOKUP_AND_DELETE, &mut attributes) }.is_ok();
         found.then_some(sum)
     }
 }
 
-const LOOKUP_AND_DELETE: libc::c_long = 21;
-const LOOKUP_BATCH: libc::c_long = 24;
-
 fn fd_of<K: aya::Pod, V>(map: &impl IterableMap<K, V>) -> u32 {
     map.map().fd().as_fd().as_raw_fd() as u32
-}
-
-/// Two 32-bit members of a `bpf_attr`.
-fn pair(first: u32, second: u32) -> u64 {
-    bytemuck::cast([first, second])
-}
-
-/// Runs a `bpf` command, and says whether it succeeded.
-///
-/// # Safety
-///
-/// Each address in `attributes` must be valid for what `command` does with it.
-#[expect(unsafe_code, reason = "a system call")]
-unsafe fn bpf(command: libc::c_long, attributes: &mut [u64]) -> bool {
-    let (address, len) = (attributes.as_mut_ptr(), size_of_val(attributes));
-    // SAFETY: the kernel stays within `attributes`, and the caller vouches for the rest.
-    unsafe { libc::syscall(libc::SYS_bpf, command, address, len) == 0 }
 }

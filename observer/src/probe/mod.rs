@@ -6,6 +6,7 @@ mod maps;
 pub mod preflight;
 mod record;
 pub mod scope;
+mod syscall;
 
 pub use load::{Options, Probes, SharedEbpf};
 pub use maps::loss_name;

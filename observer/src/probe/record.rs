@@ -1,9 +1,13 @@
 //! Decodes what the probes write.
 
+use crate::limits::Limit;
 use bytemuck::Pod;
 use foldhash::{HashMap, HashMapExt};
 use observer_common::{CgroupBirth, Command, Key, Reading, ThreadRow, kind};
-use std::io::{self, BufRead, Read};
+use std::{
+    collections::hash_map::Entry,
+    io::{self, BufRead, Read},
+};
 
 pub enum Record<'a> {
     Reading(Reading),
@@ -30,8 +34,13 @@ impl<'a> Record<'a> {
     }
 }
 
-/// One reading for each process in a sweep, with its threads summed. About `expected` will come.
-pub fn readings_of_sweep(mut output: impl BufRead, expected: usize) -> io::Result<Vec<Reading>> {
+/// One reading for each process in a sweep that `admit` accepts, with its threads summed. About
+/// `expected` will come.
+pub fn readings_of_sweep(
+    mut output: impl BufRead,
+    expected: usize,
+    mut admit: impl FnMut(&Key) -> bool,
+) -> io::Result<Vec<Reading>> {
     fn next<T: Pod>(output: &mut impl Read) -> io::Result<T> {
         let mut record = T::zeroed();
         output.read_exact(bytemuck::bytes_of_mut(&mut record)).map(|()| record)
@@ -41,16 +50,22 @@ pub fn readings_of_sweep(mut output: impl BufRead, expected: usize) -> io::Resul
     while let Some(&kind) = output.fill_buf()?.first() {
         if kind == kind::THREAD {
             let row: ThreadRow = next(&mut output)?;
-            let at = *places.entry(row.key).or_insert_with(|| {
-                // Later rows' `ended` may include a thread that an earlier row gave by itself.
-                readings.push(Reading { usage: row.ended, ..Reading::default() });
-                readings.len() - 1
-            });
+            let at = match places.entry(row.key) {
+                Entry::Occupied(place) => *place.get(),
+                Entry::Vacant(place) if admit(&row.key) => {
+                    // Later rows' `ended` may include a thread that an earlier row gave by itself.
+                    readings.push(Reading { usage: row.ended, ..Reading::default() });
+                    *place.insert(readings.len() - 1)
+                }
+                Entry::Vacant(_) => continue,
+            };
             readings[at].usage.add(&row.own);
         } else {
             let reading: Reading = next(&mut output)?;
-            let at = *places.get(&reading.key).ok_or(io::ErrorKind::InvalidData)?;
-            readings[at] = Reading { usage: readings[at].usage, ..reading };
+            match places.get(&reading.key) {
+                Some(&at) => readings[at] = Reading { usage: readings[at].usage, ..reading },
+                None => Limit::Processes.hit(),
+            }
         }
     }
     // The threads of a process whose leader was missed.
@@ -75,7 +90,8 @@ mod tests {
         };
         let leader = Reading { kind: kind::ALIVE, ..Reading::default() };
         let sweep = [bytes_of(&row(100, 20)), bytes_of(&row(120, 3)), bytes_of(&leader)].concat();
-        assert_eq!(readings_of_sweep(&sweep[..], 0).unwrap()[0].usage.runtime_ns, 123);
-        assert!(readings_of_sweep(&sweep[..sweep.len() - 1], 0).is_err());
+        assert_eq!(readings_of_sweep(&sweep[..], 0, |_| true).unwrap()[0].usage.runtime_ns, 123);
+        assert!(readings_of_sweep(&sweep[..], 0, |_| false).unwrap().is_empty());
+        assert!(readings_of_sweep(&sweep[..sweep.len() - 1], 0, |_| true).is_err());
     }
 }

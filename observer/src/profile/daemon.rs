@@ -1,7 +1,7 @@
 //! The profiler as `observer serve` has it: started by a signal or over HTTP.
 
 use super::{Profiler, recording::Recording};
-use crate::{config, engine::Handle, probe};
+use crate::config;
 use std::{
     sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError},
     time::{Duration, Instant},
@@ -28,8 +28,8 @@ impl Daemon {
         Arc::new(Self { profiler: OnceLock::new(), settings, recordings: Mutex::default() })
     }
 
-    pub fn attach(&self, engine: &Handle, options: &probe::Options) {
-        self.profiler.get_or_init(|| Profiler::new(engine, options));
+    pub fn attach(&self, profiler: Arc<Profiler>) {
+        self.profiler.get_or_init(|| profiler);
     }
 
     /// For the captures that start from now on.
@@ -59,7 +59,7 @@ impl Daemon {
     /// Waits for a running capture to be written.
     pub fn stop(&self) {
         let deadline = Instant::now() + STOP_PATIENCE;
-        for recording in lock(&self.recordings).drain(..) {
+        for recording in std::mem::take(&mut *lock(&self.recordings)) {
             recording.stop("shutdown");
             while !recording.is_over() {
                 if Instant::now() > deadline {

@@ -1,18 +1,19 @@
 //! Gives each sample the labels that the counters give its CPU time.
 
-use super::model::{Frame, Stack};
+use super::model::{Frame, Stack, frames_size};
 use crate::{
-    engine::Handle,
+    limits::Limit,
     model::{Labels, SECOND_NS},
 };
 use foldhash::HashMap;
 use observer_common::{Exec, Key, Origin, Sample, YOUNG_NS, flag};
 use std::sync::Arc;
 
-/// Samples that can wait for an exec.
-const HELD_MAX: usize = 8192;
 /// Labels are asked for again after this long: a container's name can come late.
 const LABELS_LIFE_NS: u64 = 2 * SECOND_NS;
+
+/// Gives the labels of each origin, or of fewer if accounting has stopped.
+pub type Identify = Box<dyn Fn(&[Origin]) -> Vec<Arc<Labels>>>;
 
 /// A sample that has been unwound.
 pub struct Unwound {
@@ -21,39 +22,51 @@ pub struct Unwound {
     pub ticks: u64,
     origin: Origin,
     frames: Arc<[Arc<Frame>]>,
+    /// The memory that it takes if it shares none of its frames.
+    bytes: usize,
 }
 
 pub struct Labeller {
-    engine: Handle,
+    identify: Identify,
     labels: HashMap<Origin, Arc<Labels>>,
     labels_ns: u64,
     ready: Vec<Unwound>,
+    ready_bytes: usize,
     /// Of forks that may yet exec, and so give all they have used to another command.
     held: HashMap<Key, Vec<Unwound>>,
-    held_count: usize,
+    held_bytes: usize,
+    max_held_bytes: usize,
 }
 
 impl Labeller {
-    pub fn new(engine: Handle) -> Self {
-        let (labels, ready, held) = Default::default();
-        Self { engine, labels, labels_ns: 0, ready, held, held_count: 0 }
+    pub fn new(identify: Identify, max_held_bytes: usize) -> Self {
+        let (labels, labels_ns, ready, ready_bytes, held, held_bytes) = Default::default();
+        Self { identify, labels, labels_ns, ready, ready_bytes, held, held_bytes, max_held_bytes }
+    }
+
+    /// Whether it should be drained before it gets more.
+    pub fn is_full(&self) -> bool {
+        self.ready_bytes > self.max_held_bytes / 2
     }
 
     pub fn add(&mut self, sample: &Sample, frames: Arc<[Arc<Frame>]>) {
         let Sample { key, time_ns, origin, .. } = *sample;
-        let unwound = Unwound { pid: key.pid, time_ns, ticks: sample.ticks.into(), origin, frames };
+        let (ticks, bytes) = (sample.ticks.into(), size_of::<Unwound>() + frames_size(&frames));
+        let unwound = Unwound { pid: key.pid, time_ns, ticks, origin, frames, bytes };
         let may_exec = sample.flags & flag::EXECED == 0 && time_ns < key.start_ns + YOUNG_NS;
-        if may_exec && self.held_count < HELD_MAX {
+        if may_exec && Limit::ProfileHeldSamples.allows(self.held_bytes < self.max_held_bytes) {
             self.held.entry(key).or_default().push(unwound);
-            self.held_count += 1;
+            self.held_bytes += bytes;
         } else {
+            self.ready_bytes += bytes;
             self.ready.push(unwound);
         }
     }
 
     pub fn exec(&mut self, exec: &Exec) {
         for mut unwound in self.held.remove(&exec.key).unwrap_or_default() {
-            self.held_count -= 1;
+            self.held_bytes -= unwound.bytes;
+            self.ready_bytes += unwound.bytes;
             if exec.time_ns < exec.key.start_ns + YOUNG_NS {
                 unwound.origin = exec.origin;
             }
@@ -64,7 +77,7 @@ impl Labeller {
     /// Stops waiting for the forks that are no longer young at `time_ns`.
     pub fn release(&mut self, time_ns: u64) {
         for (_, held) in self.held.extract_if(|key, _| key.start_ns + YOUNG_NS <= time_ns) {
-            self.held_count -= held.len();
+            self.held_bytes -= held.iter().map(|unwound| unwound.bytes).sum::<usize>();
             self.ready.extend(held);
         }
     }
@@ -79,9 +92,10 @@ impl Labeller {
         if !new.is_empty() {
             let new = Vec::from_iter(new);
             // If accounting has stopped, the samples still count, as `other`.
-            let identities = self.engine.identify(&new).unwrap_or_default();
-            self.labels.extend(new.into_iter().zip(identities.iter().map(|id| id.labels.clone())));
+            let labels = (self.identify)(&new);
+            self.labels.extend(new.into_iter().zip(labels));
         }
+        self.ready_bytes = 0;
         for unwound in self.ready.drain(..) {
             let labels = self.labels.get(&unwound.origin).cloned();
             let labels = labels.unwrap_or_else(|| super::model::placeholder_labels("other"));

@@ -1,6 +1,9 @@
 //! A profile: how many ticks each stack got.
 
-use crate::model::{Labels, Service};
+use crate::{
+    limits::Limit,
+    model::{Labels, Service},
+};
 use foldhash::{HashMap, HashSet, fast::FixedState};
 use std::{
     collections::BTreeSet,
@@ -91,6 +94,11 @@ impl Frame {
         Self::new(&name, Place::Native { binary: binary.clone(), address, stripped })
     }
 
+    /// About the memory that it takes, with its place in a table.
+    pub fn size(&self) -> usize {
+        size_of::<Self>() + 48 + self.text_size()
+    }
+
     fn text_size(&self) -> usize {
         let suffix = match &self.place {
             Place::Source { file, .. } => file.len() + 14,
@@ -99,6 +107,26 @@ impl Frame {
         };
         self.name.len() + suffix + 1
     }
+}
+
+pub fn frames_size(frames: &[Arc<Frame>]) -> usize {
+    frames.iter().map(|frame| frame.size()).sum()
+}
+
+fn labels_size(labels: &Labels) -> usize {
+    let Labels { service, cmd, subcmd, extra } = labels;
+    let names =
+        [&service.service_name, &service.k8s_namespace, &service.k8s_container, cmd, subcmd];
+    let names = names.into_iter().chain(extra.iter().flat_map(|(name, value)| [name, value]));
+    size_of::<Labels>() + names.map(|name| name.len() + 16).sum::<usize>()
+}
+
+/// The copy of `value` that `known` holds, which is `value` itself if that is new.
+fn intern<T: Eq + Hash>(known: &mut HashSet<Arc<T>>, value: &Arc<T>) -> Arc<T> {
+    known.get(value).cloned().unwrap_or_else(|| {
+        known.insert(value.clone());
+        value.clone()
+    })
 }
 
 /// `text`, cut short, with escapes for all that could act on a terminal or be refused in XML.
@@ -140,15 +168,17 @@ pub struct Profile {
     /// What the reader should know, such as why some frames are missing.
     pub notes: BTreeSet<String>,
     stacks: HashMap<Stack, u64>,
-    /// Those of all the stacks, so that each is counted once in `size`.
+    /// The stacks share these, so that each is counted once in `size`.
     frames: HashSet<Arc<Frame>>,
+    labels: HashSet<Arc<Labels>>,
+    ticks: u64,
     size: usize,
-    max_size: usize,
+    /// The bytes of memory that its stacks may take.
+    pub max_size: usize,
     full: bool,
 }
 
 impl Profile {
-    /// `max_size` bounds the bytes of memory that its stacks take.
     pub fn new(period: Duration, max_size: usize) -> Self {
         Self {
             started: SystemTime::now(),
@@ -157,6 +187,8 @@ impl Profile {
             notes: BTreeSet::new(),
             stacks: HashMap::default(),
             frames: HashSet::default(),
+            labels: HashSet::default(),
+            ticks: 0,
             size: 0,
             max_size,
             full: false,
@@ -165,11 +197,13 @@ impl Profile {
 
     /// Once it is full, a new stack counts as its command's `[other]`, and at last as nobody's.
     pub fn add(&mut self, stack: &Stack, ticks: u64) {
+        self.ticks += ticks;
         let room = self.max_size - self.max_size / 8;
         if self.add_within(stack, ticks, room) {
             return;
         }
         self.full = true;
+        Limit::ProfileStacks.hit();
         let mut other = stack.as_other();
         if !self.add_within(&other, ticks, self.max_size - self.max_size / 16) {
             other.labels = placeholder_labels("other");
@@ -183,12 +217,14 @@ impl Profile {
             return true;
         }
         let new = stack.frames.iter().filter(|frame| !self.frames.contains(*frame));
-        let new: usize = new.map(|frame| size_of::<Frame>() + frame.text_size()).sum();
+        let new = new.map(|frame| frame.size()).sum::<usize>()
+            + if self.labels.contains(&stack.labels) { 0 } else { labels_size(&stack.labels) };
         let size = self.size + new + size_of_val(&*stack.frames) + STACK_OVERHEAD;
         if size <= room {
             self.size = size;
-            self.frames.extend(stack.frames.iter().cloned());
-            self.stacks.insert(stack.clone(), ticks);
+            let frames = stack.frames.iter().map(|frame| intern(&mut self.frames, frame)).collect();
+            let labels = intern(&mut self.labels, &stack.labels);
+            self.stacks.insert(Stack { labels, frames }, ticks);
         }
         size <= room
     }
@@ -202,7 +238,11 @@ impl Profile {
     }
 
     pub fn ticks(&self) -> u64 {
-        self.stacks.values().sum()
+        self.ticks
+    }
+
+    pub fn size(&self) -> usize {
+        self.size
     }
 
     /// Leaves at most `max` stacks, by moving the ticks of the rarest to `[other]`.
@@ -245,6 +285,7 @@ pub fn placeholder_labels(name: &str) -> Arc<Labels> {
 #[cfg(test)]
 pub mod tests {
     use super::*;
+    use crate::profile::output::{Format, tests::rendered};
     use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
 
     pub fn stack(command: &str, names: &[&str]) -> Stack {
@@ -266,11 +307,11 @@ pub mod tests {
                 profile.add(&stack(command, &["main", name]), *ticks);
             }
             prop_assert!(profile.stacks().len() * STACK_OVERHEAD <= max_size + STACK_OVERHEAD);
-            let folded = crate::profile::output::Format::Folded.render(&profile, 100).unwrap();
-            prop_assert!(folded.len() <= 100);
+            prop_assert!(rendered(Format::Folded, &profile, 100).len() <= 100);
             profile.fold_rare(max_stacks);
             prop_assert!(profile.stacks().len() <= max_stacks);
-            prop_assert_eq!(profile.ticks(), samples.iter().map(|sample| sample.2).sum::<u64>());
+            let kept: u64 = profile.stacks().map(|(_, ticks)| ticks).sum();
+            prop_assert_eq!([kept, profile.ticks()], [samples.iter().map(|s| s.2).sum::<u64>(); 2]);
         }
     }
 }

@@ -1,24 +1,22 @@
 //! The only door to other processes. It stays shut for those outside the `--cgroup` scope.
 
-use crate::host::{Paths, cgroups_under, folder_of, procfs};
+use crate::host::{
+    Paths, cgroups_under,
+    files::{LOCATE, Located, Root},
+    folder_of, procfs,
+};
 use observer_common::Image;
-use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat, openat2, readlinkat};
+use rustix::fs::{CWD, Mode, OFlags, openat, readlinkat};
 use std::{
     ffi::OsStr,
     fs::{self, File},
     io::{self, Read},
-    os::{
-        fd::{AsFd, AsRawFd, OwnedFd},
-        unix::ffi::OsStrExt,
-    },
+    os::{fd::OwnedFd, unix::ffi::OsStrExt},
     path::{Path, PathBuf},
 };
 
-/// Bytes that are read of a file in procfs. The kernel's default allows 65,530 mappings.
-const TEXT_MAX: u64 = 16 << 20;
-
-/// Names a file without opening it, which for a device or a FIFO could act or block.
-const LOCATE: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
+/// Bytes that are read of a file in procfs. `status` lists up to 65,536 groups.
+const TEXT_MAX: u64 = 1 << 20;
 
 #[derive(Clone)]
 pub struct Procs {
@@ -74,7 +72,7 @@ impl Procs {
     }
 
     pub fn host_root(&self) -> Option<Root> {
-        openat(CWD, &self.rootfs, LOCATE, Mode::empty()).ok().map(Root)
+        Root::at(&self.rootfs)
     }
 }
 
@@ -125,48 +123,12 @@ impl Process {
     }
 
     pub fn root(&self) -> Option<Root> {
-        openat(&self.0, "root", LOCATE, Mode::empty()).ok().map(Root)
+        Root::under(&self.0, "root".as_ref())
     }
 
     /// The file behind a mapping, even if it has been deleted or replaced.
     pub fn mapped_file(&self, start: u64, end: u64) -> Option<Located> {
         let name = format!("map_files/{start:x}-{end:x}");
         Located::new(openat(&self.0, name, LOCATE, Mode::empty()).ok()?)
-    }
-}
-
-/// The root of a file tree, which no path or link in it can lead out of.
-pub struct Root(OwnedFd);
-
-impl Root {
-    pub fn locate(&self, path: &Path) -> Option<Located> {
-        let confined = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
-        Located::new(openat2(&self.0, path, LOCATE, Mode::empty(), confined).ok()?)
-    }
-}
-
-/// A regular file that has been found, but not opened.
-pub struct Located {
-    handle: File,
-    pub metadata: fs::Metadata,
-}
-
-impl Located {
-    fn new(handle: OwnedFd) -> Option<Self> {
-        let handle = File::from(handle);
-        let metadata = handle.metadata().ok().filter(fs::Metadata::is_file)?;
-        Some(Self { handle, metadata })
-    }
-
-    pub fn open(&self) -> io::Result<File> {
-        File::open(format!("/proc/self/fd/{}", self.handle.as_raw_fd()))
-    }
-
-    /// Whether `stat` gives another device here than a mapping of the file does.
-    pub fn hides_its_device(&self) -> bool {
-        const OVERLAYFS: u32 = 0x794c_7630;
-        const BTRFS: u32 = 0x9123_683e;
-        let kind = rustix::fs::fstatfs(self.handle.as_fd()).map(|statfs| statfs.f_type as u32);
-        matches!(kind, Ok(OVERLAYFS | BTRFS))
     }
 }

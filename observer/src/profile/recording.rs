@@ -1,7 +1,7 @@
 //! A capture that a signal starts, and that leaves files behind.
 
 use super::{
-    Filter, Profile, Profiler,
+    Filter, Finished, Profiler,
     output::{Format, draft_in, publish},
 };
 use crate::config;
@@ -63,7 +63,7 @@ fn record(
     made.with_context(|| format!("cannot make {}", folder.display()))
         .and_then(|()| draft_in(folder))
         .context("set `directory` under [profile] to a folder that can be written")?;
-    let capture = profiler.start(Filter::default(), settings.frequency, settings.max_size.0)?;
+    let capture = profiler.start(Filter::default(), settings.into())?;
     let limit = humantime::format_duration(settings.max_duration);
     tracing::info!("profile started: send SIGUSR2 again to stop it, or it stops after {limit}");
 
@@ -72,6 +72,7 @@ fn record(
         let left = settings.max_duration.saturating_sub(started.elapsed());
         match causes.recv_timeout(left.min(POLL)) {
             Ok(cause) => break cause,
+            _ if capture.has_failed() => break "a failure",
             _ if capture.is_full() => break "max_size",
             _ if left <= POLL => break "max_duration",
             _ => {}
@@ -80,9 +81,9 @@ fn record(
     drop(causes);
     let profile = capture.finish(|| false)?;
     profile.notes.iter().for_each(|note| tracing::warn!("{note}"));
-    let stem = write(&profile, folder, settings.max_size.0)?;
+    let stem = write(&profile, folder)?;
     prune(folder, settings.max_profiles)?;
-    let (samples, stem) = (profile.ticks(), stem.display());
+    let (samples, stem) = (profile.ticks, stem.display());
     tracing::info!(
         "profile stopped by {cause}: wrote {samples} samples to {stem}.{{svg,pb.gz,folded}}"
     );
@@ -90,12 +91,12 @@ fn record(
 }
 
 /// Returns the path of the files, less their extensions.
-fn write(profile: &Profile, folder: &Path, max_size: u64) -> Result<PathBuf> {
+fn write(profile: &Finished, folder: &Path) -> Result<PathBuf> {
     let time = humantime::format_rfc3339_millis(profile.started).to_string();
     let stem = format!("{PREFIX}{}", time.replace(['-', ':', '.'], ""));
     for format in Format::ALL {
         let path = folder.join(format!("{stem}{}", format.extension()));
-        publish(draft_in(folder)?, &format.render(profile, max_size)?, &path)?;
+        publish(draft_in(folder)?, &profile.render(format)?, &path)?;
     }
     Ok(folder.join(stem))
 }

@@ -1,7 +1,11 @@
 //! The `/debug` routes. Each blocks for the time that it is asked to profile.
 
-use super::{Busy, CAPTURES_MAX, Daemon, Filter, Profiler, output::Format};
-use crate::config;
+use super::{
+    Daemon, Filter, Profiler, Settings,
+    output::{Format, Rendered},
+    profiler::{Busy, CAPTURES_MAX},
+};
+use crate::http;
 use axum::{
     Router,
     extract::{Query, State},
@@ -10,13 +14,18 @@ use axum::{
     routing::get,
 };
 use std::{sync::Arc, time::Duration};
-use tokio::{sync::Semaphore, task::spawn_blocking};
+use tokio::{
+    sync::Semaphore,
+    task::spawn_blocking,
+    time::{sleep, timeout},
+};
 
 /// As for a Go program.
 const DEFAULT_DURATION: Duration = Duration::from_secs(30);
+/// How often a request checks that its profile is still being taken.
+const FAILURE_POLL: Duration = Duration::from_millis(500);
 
-/// A profiler that is stuck on a file, as on a dead mount, must not get all the threads that
-/// scrapes need too. So a turn lasts as long as its thread, even if the client has hung up.
+/// A helper that is slow to answer must not get all the threads that scrapes need too. So a turn lasts as long as its thread, even if the client has hung up.
 static TURNS: Semaphore = Semaphore::const_new(CAPTURES_MAX);
 
 type Parameters = Query<Vec<(String, String)>>;
@@ -53,8 +62,8 @@ async fn respond(
         Ok(request) => request,
         Err(message) => return refuse(StatusCode::BAD_REQUEST, &message),
     };
-    match take(profiler, filter, duration, &settings, format).await {
-        Ok(body) => {
+    match take(profiler, filter, duration, (&settings).into(), format).await {
+        Ok(Rendered { gzip, .. }) => {
             let kind = match format {
                 Format::Pprof => "application/octet-stream",
                 Format::Flamegraph => "image/svg+xml",
@@ -69,7 +78,10 @@ async fn respond(
                 (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
                 (header::CACHE_CONTROL, "no-store"),
             ];
-            (headers, body).into_response()
+            match format {
+                Format::Pprof => (headers, gzip).into_response(),
+                _ => (headers, http::inflating(gzip)).into_response(),
+            }
         }
         Err(error) if error.is::<Busy>() => {
             refuse(StatusCode::TOO_MANY_REQUESTS, &error.to_string())
@@ -82,22 +94,24 @@ async fn take(
     profiler: Arc<Profiler>,
     filter: Filter,
     duration: Duration,
-    settings: &config::Profile,
+    settings: Settings,
     format: Format,
-) -> anyhow::Result<Vec<u8>> {
-    let (starter, frequency, max_size) =
-        (profiler.clone(), settings.frequency, settings.max_size.0);
-    let turn = TURNS.try_acquire().map_err(|_| Busy)?;
-    let start = move || (starter.start(filter, frequency, max_size), turn);
-    let (capture, turn) = spawn_blocking(start).await?;
+) -> anyhow::Result<Rendered> {
+    let (starter, turn) = (profiler.clone(), TURNS.try_acquire().map_err(|_| Busy)?);
+    let (capture, turn) = spawn_blocking(move || (starter.start(filter, settings), turn)).await?;
     let capture =
         capture.inspect_err(|error| profiler.log_once(&format!("cannot profile: {error:#}")))?;
     // If the client hangs up, the capture is dropped here.
-    tokio::time::sleep(duration).await;
+    let failure = async {
+        while !capture.has_failed() {
+            sleep(FAILURE_POLL).await;
+        }
+    };
+    let _ = timeout(duration, failure).await;
     spawn_blocking(move || {
         let (_turn, profile) = (turn, capture.finish(|| false)?);
         profile.notes.iter().for_each(|note| profiler.log_once(note));
-        format.render(&profile, max_size)
+        profile.render(format)
     })
     .await?
 }

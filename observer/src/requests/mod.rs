@@ -3,6 +3,8 @@
 mod line;
 mod sink;
 
+pub use sink::Output;
+
 use crate::{
     config::{self, Config},
     host::clock,
@@ -37,8 +39,11 @@ pub struct RequestLog {
     settings: config::Requests,
     /// The names of the labels and fields, each of which is a key of every line.
     keys: Vec<Name>,
-    /// `None` while the config has no `[requests]`.
-    sink: Option<Sink>,
+    sink: Sink,
+    /// The config has `[requests]`.
+    is_on: bool,
+    /// It has had that at some time, so the counters are to be shown.
+    was_on: bool,
     open: HashMap<Request, Open>,
     /// The usage of running processes that partial lines have already given.
     logged: HashMap<Key, Totals>,
@@ -55,21 +60,24 @@ pub struct RequestLog {
 impl RequestLog {
     pub fn open(config: &Config) -> Result<Self> {
         let mut log = Self { summarised_ns: clock::now_ns(), ..Self::default() };
-        log.configure(config)?;
+        let output = config.requests.as_ref().map(|settings| Output::open(&settings.output));
+        log.configure(config, output)?;
         Ok(log)
     }
 
-    /// Also opens the output afresh, for log rotation.
-    pub fn configure(&mut self, config: &Config) -> Result<()> {
-        let Some(settings) = &config.requests else {
+    /// `output` is that of `config`, opened afresh for log rotation.
+    pub fn configure(&mut self, config: &Config, output: Option<Result<Output>>) -> Result<()> {
+        let Some((settings, output)) = config.requests.as_ref().zip(output) else {
             self.review(Vec::new(), clock::now_ns(), true);
-            self.sink = None;
+            self.sink.close();
+            self.is_on = false;
             return Ok(());
         };
-        match &self.sink {
-            Some(sink) => sink.reopen(&settings.output),
-            None => self.sink = Some(Sink::open(&settings.output)?),
+        match output {
+            Err(error) if self.is_on => tracing::error!("keeping the old request log: {error:#}"),
+            output => self.sink.switch_to(output?)?,
         }
+        (self.is_on, self.was_on) = (true, true);
         let labels = config.labels.iter().map(|label| label.get_ref().name.0.clone());
         self.keys = labels
             .chain(config.fields.iter().map(|field| field.get_ref().name.0.clone()))
@@ -79,7 +87,7 @@ impl RequestLog {
     }
 
     pub fn is_on(&self) -> bool {
-        self.sink.is_some()
+        self.is_on
     }
 
     pub fn has_open(&self) -> bool {
@@ -183,8 +191,8 @@ impl RequestLog {
         if end || now_ns >= self.summarised_ns + nanos(self.settings.summary_interval) {
             self.summarised_ns = now_ns;
             let (requests, cost) = std::mem::take(&mut self.left_out);
-            if let Some(sink) = self.sink.as_ref().filter(|_| requests > 0) {
-                sink.send(line::summary(
+            if requests > 0 {
+                self.sink.send(line::summary(
                     self.settings.format,
                     clock::unix_ns(now_ns),
                     requests,
@@ -201,9 +209,9 @@ impl RequestLog {
         {
             self.left_out.0 += 1;
             self.left_out.1.add(&open.cost.usage, open.cost.peak_bytes, true);
-        } else if let Some(sink) = &self.sink {
+        } else {
             let unix_ns = clock::unix_ns(open.active_ns);
-            sink.send(line::request(
+            self.sink.send(line::request(
                 self.settings.format,
                 unix_ns,
                 request,
@@ -224,9 +232,12 @@ impl RequestLog {
     }
 
     pub fn report(&self, snapshot: &mut Snapshot) {
-        let Some(sink) = &self.sink else { return };
-        snapshot.losses.insert("request_line_dropped".into(), sink.dropped());
-        snapshot.losses.insert("request_closed_early".into(), self.closed_early);
-        snapshot.collectors.insert("request_log".into(), sink.works());
+        if self.was_on {
+            snapshot.losses.insert("request_line_dropped".into(), self.sink.dropped());
+            snapshot.losses.insert("request_closed_early".into(), self.closed_early);
+        }
+        if self.is_on {
+            snapshot.collectors.insert("request_log".into(), self.sink.works());
+        }
     }
 }

@@ -1,55 +1,34 @@
 //! Writes lines on a thread of its own, so that a stalled pipe or a full disk costs only lines.
 
+use crate::log::{LineQueue, WriterId};
 use anyhow::{Context, Result};
 use std::{
     fs::File,
-    io::{self, Write},
+    io,
     os::{fd::AsFd, unix::fs::OpenOptionsExt},
     path::{Path, PathBuf},
     sync::{
-        Arc, Mutex,
+        Arc,
         atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
-        mpsc::{self, Receiver, SyncSender},
     },
     thread,
     time::Duration,
 };
 
 /// Room for every open request at the default limit, as they all close at shutdown.
-const MAX_QUEUED: usize = 12_000;
+const MAX_QUEUED_LINES: usize = 12_000;
+const MAX_QUEUED_BYTES: usize = 8 << 20;
 const FLUSH_PATIENCE: Duration = Duration::from_secs(2);
 
-#[derive(Default)]
-struct Shared {
-    reopen: Mutex<Option<PathBuf>>,
-    dropped: AtomicU64,
-    failing: AtomicBool,
+/// Where the lines go.
+pub struct Output {
+    path: PathBuf,
+    /// `None` for a pipe that has no reader yet.
+    file: Option<File>,
 }
 
-pub struct Sink {
-    /// An empty line only wakes the writer.
-    lines: Option<SyncSender<String>>,
-    shared: Arc<Shared>,
-    /// Disconnects when the writer ends.
-    ended: Receiver<()>,
-}
-
-fn open(path: &Path) -> io::Result<File> {
-    if path == Path::new("-") {
-        return Ok(io::stdout().as_fd().try_clone_to_owned()?.into());
-    }
-    // Opening a pipe that has no reader fails, rather than waits.
-    let file = File::options()
-        .append(true)
-        .create(true)
-        .mode(0o640)
-        .custom_flags(libc::O_NONBLOCK)
-        .open(path)?;
-    rustix::fs::fcntl_setfl(&file, rustix::fs::OFlags::APPEND)?;
-    Ok(file)
-}
-
-impl Sink {
+impl Output {
+    /// This can block, as on a dead mount.
     pub fn open(path: &Path) -> Result<Self> {
         let file = match open(path) {
             Err(error) if error.raw_os_error() == Some(libc::ENXIO) => None,
@@ -60,97 +39,105 @@ impl Sink {
                 )
             })?),
         };
-        let ((lines, queue), (alive, ended)) =
-            (mpsc::sync_channel::<String>(MAX_QUEUED), mpsc::channel());
-        let shared = Arc::new(Shared::default());
-        let mut writer =
-            Writer { path: path.to_owned(), file, torn: false, shared: shared.clone() };
-        thread::Builder::new().name("request-log".into()).spawn(move || {
-            queue.into_iter().for_each(|line| writer.take(&line));
-            drop(alive);
-        })?;
-        Ok(Self { lines: Some(lines), shared, ended })
+        Ok(Self { path: path.to_owned(), file })
+    }
+}
+
+fn open(path: &Path) -> io::Result<File> {
+    if path == Path::new("-") {
+        return Ok(io::stdout().as_fd().try_clone_to_owned()?.into());
+    }
+    // Opening a pipe that has no reader fails, rather than waits.
+    File::options().append(true).create(true).mode(0o640).custom_flags(libc::O_NONBLOCK).open(path)
+}
+
+struct Shared {
+    queue: LineQueue,
+    dropped: AtomicU64,
+    failing: AtomicBool,
+    /// Only part of the last line was written.
+    torn: AtomicBool,
+}
+
+/// It outlasts its outputs, so that its count of dropped lines never falls.
+pub struct Sink(Arc<Shared>);
+
+impl Default for Sink {
+    fn default() -> Self {
+        let (dropped, failing, torn) = Default::default();
+        let queue = LineQueue::new(MAX_QUEUED_LINES, MAX_QUEUED_BYTES);
+        Self(Arc::new(Shared { queue, dropped, failing, torn }))
+    }
+}
+
+impl Sink {
+    /// Sends the waiting lines and all later ones to `output`, however stuck the last one is.
+    pub fn switch_to(&self, output: Output) -> io::Result<()> {
+        let (shared, id) = (self.0.clone(), self.0.queue.appoint_writer());
+        let writer = Writer { output, id, shared };
+        thread::Builder::new().name("request-log".into()).spawn(move || writer.run()).map(drop)
     }
 
-    fn queue(&self, line: String) -> bool {
-        self.lines.as_ref().is_some_and(|lines| lines.try_send(line).is_ok())
+    /// Closes the output once it has taken the waiting lines. Does not wait for that.
+    pub fn close(&self) {
+        self.0.queue.close();
     }
 
     pub fn send(&self, line: String) {
-        if !self.queue(line) {
-            self.shared.dropped.fetch_add(1, Relaxed);
+        if !self.0.queue.push(line.into_bytes().into()) {
+            self.0.dropped.fetch_add(1, Relaxed);
         }
-    }
-
-    pub fn reopen(&self, path: &Path) {
-        if let Ok(mut reopen) = self.shared.reopen.lock() {
-            *reopen = Some(path.to_owned());
-        }
-        self.queue(String::new());
     }
 
     pub fn dropped(&self) -> u64 {
-        self.shared.dropped.load(Relaxed)
+        self.0.dropped.load(Relaxed)
     }
 
     pub fn works(&self) -> bool {
-        !self.shared.failing.load(Relaxed)
+        !self.0.failing.load(Relaxed)
     }
 }
 
 impl Drop for Sink {
     fn drop(&mut self) {
-        self.lines = None;
-        let _ = self.ended.recv_timeout(FLUSH_PATIENCE);
+        self.close();
+        self.0.queue.flush(FLUSH_PATIENCE);
     }
 }
 
 struct Writer {
-    path: PathBuf,
-    file: Option<File>,
-    /// Only part of the last line was written.
-    torn: bool,
+    output: Output,
+    id: WriterId,
     shared: Arc<Shared>,
 }
 
 impl Writer {
-    fn take(&mut self, line: &str) {
-        if let Some(path) = self.shared.reopen.lock().ok().and_then(|mut reopen| reopen.take()) {
-            match open(&path) {
-                Ok(file) => (self.path, self.file) = (path, Some(file)),
-                Err(error) => {
-                    tracing::error!("keeping the old request log: {}: {error}", path.display())
+    fn run(mut self) {
+        while let Some(line) = self.shared.queue.next(self.id) {
+            let result = self.write(&line);
+            let was_failing = self.shared.failing.swap(result.is_err(), Relaxed);
+            if let Err(error) = result {
+                self.shared.dropped.fetch_add(1, Relaxed);
+                if !was_failing {
+                    let path = self.output.path.display();
+                    tracing::error!("dropping lines of the request log {path}: {error}");
                 }
-            }
-        }
-        if line.is_empty() {
-            return;
-        }
-        let result = self.write(line);
-        let was_failing = self.shared.failing.swap(result.is_err(), Relaxed);
-        if let Err(error) = result {
-            self.shared.dropped.fetch_add(1, Relaxed);
-            if !was_failing {
-                tracing::error!(
-                    "dropping lines of the request log {}: {error}",
-                    self.path.display()
-                );
             }
         }
     }
 
-    fn write(&mut self, line: &str) -> io::Result<()> {
-        let file = match &mut self.file {
+    fn write(&mut self, line: &[u8]) -> io::Result<()> {
+        let Shared { queue, torn, .. } = &*self.shared;
+        let file = match &mut self.output.file {
             Some(file) => file,
-            empty => empty.insert(open(&self.path)?),
+            empty => empty.insert(open(&self.output.path)?),
         };
-        if self.torn {
-            file.write_all(b"\n")?;
-            self.torn = false;
+        if torn.load(Relaxed) {
+            queue.write(self.id, &file, b"\n", &mut 0)?;
         }
-        let written = file.write(line.as_bytes())?;
-        let rest = file.write_all(&line.as_bytes()[written..]);
-        self.torn = rest.is_err();
-        rest
+        let mut written = 0;
+        let result = queue.write(self.id, &file, line, &mut written);
+        torn.store(result.is_err() && written > 0, Relaxed);
+        result
     }
 }

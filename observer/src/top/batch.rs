@@ -2,7 +2,7 @@
 
 use super::{
     Source,
-    frame::Frame,
+    frame::{Frame, NOT_ADVANCING},
     header,
     views::{View, Views},
 };
@@ -12,9 +12,20 @@ use crate::{
     snapshot::{RESOURCES, Snapshot},
     text,
 };
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use serde_json::{Map, Value, json};
-use std::{cmp::Reverse, io::Write, sync::mpsc::Receiver, time::Duration};
+use std::{
+    cmp::Reverse,
+    io::Write,
+    sync::mpsc::Receiver,
+    time::{Duration, Instant},
+};
+
+/// With a count, give up after this many snapshots in a row that make no interval. A restart of
+/// the daemon explains one.
+const MAX_USELESS_ANSWERS: u32 = 3;
+/// Or after the daemon has been out of reach for this long.
+const RESTART_PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy)]
 pub enum Format {
@@ -31,24 +42,35 @@ pub fn print(
     format: Format,
     stop: &Receiver<()>,
 ) -> Result<()> {
-    let (mut left, mut was_reachable) = (count.unwrap_or(u64::MAX), true);
+    let (mut left, mut is_warned) = (count.unwrap_or(u64::MAX), false);
+    // Since the last interval that was printed.
+    let (mut useless_answers, mut unreachable_since) = (0, None);
     while left > 0 {
         let stopping = stop.recv_timeout(delay).is_ok();
-        match source() {
-            Ok(snapshot) => {
-                if let Some(frame) = Frame::between(&last, &snapshot) {
-                    std::io::stdout().write_all(render(&frame, format).as_bytes())?;
-                    left -= 1;
-                }
-                (last, was_reachable) = (snapshot, true);
+        let trouble = match source().map(|now| (Frame::between(&last, &now), now)) {
+            Ok((Some(frame), snapshot)) => {
+                std::io::stdout().write_all(render(&frame, format).as_bytes())?;
+                (last, left) = (snapshot, left - 1);
+                (useless_answers, unreachable_since, is_warned) = (0, None, false);
+                None
             }
-            Err(error) if std::mem::take(&mut was_reachable) => {
+            Ok((None, snapshot)) => {
+                (last, useless_answers) = (snapshot, useless_answers + 1);
+                (useless_answers >= MAX_USELESS_ANSWERS).then(|| (anyhow!(NOT_ADVANCING), true))
+            }
+            Err(error) => {
+                let since = unreachable_since.get_or_insert_with(Instant::now);
+                Some((error, since.elapsed() >= RESTART_PATIENCE))
+            }
+        };
+        match trouble {
+            _ if stopping => break,
+            // A script waits for the end.
+            Some((error, true)) if count.is_some() => return Err(error),
+            Some((error, _)) if !std::mem::replace(&mut is_warned, true) => {
                 tracing::warn!("retrying: {error:#}")
             }
-            Err(_) => {}
-        }
-        if stopping {
-            break;
+            _ => {}
         }
     }
     Ok(())

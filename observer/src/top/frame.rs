@@ -7,6 +7,10 @@ use crate::{
 use foldhash::HashMap;
 use std::sync::Arc;
 
+/// Why two snapshots make no frame.
+pub const NOT_ADVANCING: &str = "the snapshot does not advance: connect to one daemon directly, \
+    with no cache or load balancer in between";
+
 /// By resource: the share of the time that something waited, and that everything did.
 pub type Shares = [[Option<f64>; 2]; 4];
 
@@ -143,6 +147,17 @@ impl Frame {
     pub fn coverage(&self) -> Option<f64> {
         let busy = self.host_cpu.map(|(_, busy)| busy).filter(|busy| *busy >= 0.05)?;
         Some((self.per_second(self.all.cpu_ns()) / 1e9 / busy).min(1.0))
+    }
+
+    pub fn rows(&self) -> usize {
+        let values = self.fields.iter().map(|f| f.cpu_ns.values.len() + f.io_bytes.values.len());
+        self.commands.len()
+            + self.running.len()
+            + self.exits.len()
+            + self.pressure.len()
+            + self.losses.len()
+            + self.fields.len()
+            + values.sum::<usize>()
     }
 
     /// Drops what an old frame can do without.

@@ -1,7 +1,7 @@
 //! What the user is looking at, and what each key does to that.
 
 use super::{
-    frame::Frame,
+    frame::{Frame, NOT_ADVANCING},
     table::Table,
     views::{Drill, View, Views},
 };
@@ -11,6 +11,8 @@ use std::collections::VecDeque;
 
 /// Intervals that can be stepped back through.
 const HISTORY: usize = 150;
+/// Fewer are kept if they would have more rows than this in all.
+const HISTORY_ROWS: usize = 150_000;
 
 #[derive(Default)]
 pub struct State {
@@ -47,14 +49,20 @@ impl State {
             Err(error) => return self.trouble = Some(format!("Retrying: {error:#}")),
         };
         self.trouble = None;
-        if let Some(frame) = self.last.as_ref().and_then(|last| Frame::between(last, &snapshot)) {
-            self.push(frame);
+        match self.last.as_ref().map(|last| (Frame::between(last, &snapshot), last.started_ns)) {
+            Some((Some(frame), _)) => self.push(frame),
+            Some((None, started_ns)) if started_ns == snapshot.started_ns => {
+                self.trouble = Some(format!("Retrying: {NOT_ADVANCING}"));
+            }
+            _ => {}
         }
         self.last = Some(snapshot);
     }
 
     fn push(&mut self, frame: Frame) {
-        if self.frames.len() == HISTORY {
+        while self.frames.len() == HISTORY
+            || self.frames.iter().map(Frame::rows).sum::<usize>() > HISTORY_ROWS
+        {
             // A pause keeps what was shown before it, and gives up new intervals instead.
             if self.paused_at.is_some() {
                 return;

@@ -1,11 +1,17 @@
 //! Containers outside Kubernetes: Docker's, Podman's and containerd's.
 
-use super::{Lookup, Workloads, kubernetes::Spec};
-use crate::{attribute::Metadata, host::users, model::Service, text};
+use super::{Lookup, Workloads, kubernetes::Spec, state_file};
+use crate::{
+    attribute::Metadata,
+    host::{files::Root, users},
+    model::Service,
+    text,
+};
 use serde::Deserialize;
-use std::collections::HashMap;
 
-const COMPOSE_SERVICE: &str = "com.docker.compose.service";
+/// Podman keeps its lists of containers in `DRIVER-containers`.
+const PODMAN_DRIVERS: [&str; 7] =
+    ["overlay", "vfs", "btrfs", "zfs", "overlay2", "aufs", "devicemapper"];
 const CONTAINERD_TASKS: &str = "/run/containerd/io.containerd.runtime.v2.task";
 
 fn named(name: &str) -> Lookup {
@@ -28,7 +34,17 @@ impl Workloads {
         #[derive(Deserialize)]
         #[serde(rename_all = "PascalCase")]
         struct Config {
-            labels: Option<HashMap<String, String>>,
+            labels: Option<Labels>,
+        }
+        /// Each of these numbers or hashes the names of the containers that it makes.
+        #[derive(Deserialize)]
+        struct Labels {
+            #[serde(rename = "com.docker.compose.service")]
+            compose: Option<String>,
+            #[serde(rename = "com.docker.swarm.service.name")]
+            swarm: Option<String>,
+            #[serde(rename = "com.amazonaws.ecs.container-name")]
+            ecs: Option<String>,
         }
 
         let daemon = self.json::<Daemon>("/etc/docker/daemon.json");
@@ -38,42 +54,40 @@ impl Workloads {
         else {
             return self.missing(&[root]);
         };
-        let labels = container.config.and_then(|config| config.labels).unwrap_or_default();
-        // Compose, Swarm and ECS each number or hash the names of the containers that they make.
-        let keys =
-            [COMPOSE_SERVICE, "com.docker.swarm.service.name", "com.amazonaws.ecs.container-name"];
-        let service = keys.iter().find_map(|key| labels.get(*key));
-        named(service.unwrap_or(&container.name).trim_start_matches('/'))
+        let labels = container.config.and_then(|config| config.labels);
+        let service = labels.and_then(|labels| labels.compose.or(labels.swarm).or(labels.ecs));
+        named(service.unwrap_or(container.name).trim_start_matches('/'))
     }
 
-    pub(super) fn podman(&self, id: &str, cgroup: &str) -> Lookup {
+    /// A rootless container is stored in the home of its `user`.
+    pub(super) fn podman(&self, id: &str, user: Option<u32>) -> Lookup {
         #[derive(Deserialize)]
         struct Container {
             id: String,
-            #[serde(default)]
-            names: Vec<String>,
+            #[serde(default, rename = "names", deserialize_with = "state_file::first")]
+            name: Option<String>,
         }
 
-        // A rootless container runs under its user's manager, and is stored in that user's home.
-        let uid =
-            cgroup.split_once("/user@").and_then(|(_, rest)| rest.split('.').next()?.parse().ok());
-        let user =
-            uid.and_then(|uid: u32| users::find(&self.rootfs, |user| user.uid == uid && uid != 0));
-        let store = match user {
-            Some(user) => format!("{}/.local/share/containers/storage", user.home),
-            None => "/var/lib/containers/storage".to_owned(),
-        };
-        // The folders are named after the storage driver.
-        let folders = self.names_in(&store).filter(|folder| folder.ends_with("-containers"));
-        let lists = folders.flat_map(|folder| {
-            ["containers", "volatile-containers"]
-                .map(|list| format!("{store}/{folder}/{list}.json"))
+        let user = user.and_then(|uid| users::find(&self.rootfs, |user| user.uid == uid));
+        let store = Root::at(&self.rootfs).and_then(|root| match &user {
+            Some(user) => {
+                let store = format!("{}/.local/share/containers/storage", user.home);
+                root.folder_of_user(store.as_ref(), user.uid)
+            }
+            None => root.folder("/var/lib/containers/storage".as_ref()),
         });
-        let mut containers = lists.filter_map(|list| self.json::<Vec<Container>>(&list)).flatten();
-        let found = containers.find(|container| container.id == id);
-        found
-            .and_then(|found| Some(named(found.names.first()?)))
-            .unwrap_or_else(|| self.missing(&[&store]))
+        let Some(store) = store else { return Lookup::Done(Metadata::default()) };
+        let max_bytes =
+            if user.is_some() { state_file::MAX_USER_BYTES } else { state_file::MAX_BYTES };
+        let mut lists = PODMAN_DRIVERS.into_iter().flat_map(|driver| {
+            ["containers", "volatile-containers"]
+                .map(|list| format!("{driver}-containers/{list}.json"))
+        });
+        let is_it = |container: &Container| container.id == id;
+        match lists.find_map(|list| state_file::find(&store, &list, max_bytes, is_it)?.name) {
+            Some(name) => named(&name),
+            None => Lookup::NotYet(Metadata::default()),
+        }
     }
 
     /// The spec is written before the cgroup is made, so there is nothing to wait for.
@@ -83,11 +97,8 @@ impl Workloads {
         };
         let annotations =
             self.names_in(CONTAINERD_TASKS).find_map(spec).map(|spec| spec.annotations);
-        let name = annotations.as_ref().and_then(|annotations| {
-            annotations.get(COMPOSE_SERVICE).or_else(|| annotations.get("nerdctl/name"))
-        });
-        match name {
-            Some(name) => named(name),
+        match annotations.and_then(|names| names.compose_service.or(names.nerdctl_name)) {
+            Some(name) => named(&name),
             // Docker with a `--cgroup-parent` leaves a bare id in the path.
             None => match self.docker(id) {
                 Lookup::Done(metadata) | Lookup::NotYet(metadata) => Lookup::Done(metadata),

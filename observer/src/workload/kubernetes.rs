@@ -7,7 +7,6 @@ use crate::{
     text,
 };
 use serde::Deserialize;
-use std::collections::HashMap;
 
 /// The `k8s_container` of the pause container.
 pub const SANDBOX: &str = "POD";
@@ -27,7 +26,31 @@ const SPECS: [(&str, &str); 3] = [
 #[derive(Deserialize)]
 pub(super) struct Spec {
     #[serde(default)]
-    pub annotations: HashMap<String, String>,
+    pub annotations: Annotations,
+}
+
+#[derive(Default, Deserialize)]
+pub(super) struct Annotations {
+    #[serde(rename = "io.kubernetes.cri.container-type")]
+    containerd_kind: Option<String>,
+    #[serde(rename = "io.kubernetes.cri.sandbox-namespace")]
+    containerd_namespace: Option<String>,
+    #[serde(rename = "io.kubernetes.cri.sandbox-name")]
+    containerd_pod: Option<String>,
+    #[serde(rename = "io.kubernetes.cri.container-name")]
+    containerd_container: Option<String>,
+    #[serde(rename = "io.kubernetes.cri-o.ContainerType")]
+    cri_o_kind: Option<String>,
+    #[serde(rename = "io.kubernetes.pod.namespace")]
+    cri_o_namespace: Option<String>,
+    #[serde(rename = "io.kubernetes.pod.name")]
+    cri_o_pod: Option<String>,
+    #[serde(rename = "io.kubernetes.container.name")]
+    cri_o_container: Option<String>,
+    #[serde(rename = "com.docker.compose.service")]
+    pub compose_service: Option<String>,
+    #[serde(rename = "nerdctl/name")]
+    pub nerdctl_name: Option<String>,
 }
 
 struct Names {
@@ -52,18 +75,13 @@ impl Workloads {
 
     fn by_spec(&self, id: &str) -> Option<Names> {
         let spec = |(folder, file)| self.json::<Spec>(&format!("{folder}/{id}/{file}"));
-        let annotations = SPECS.into_iter().find_map(spec)?.annotations;
-        // containerd's key, then CRI-O's.
-        let get = |keys: [&str; 2]| {
-            keys.iter().find_map(|key| annotations.get(&format!("io.kubernetes.{key}"))).cloned()
-        };
-        let kind = get(["cri.container-type", "cri-o.ContainerType"]);
+        let found = SPECS.into_iter().find_map(spec)?.annotations;
         Some(Names {
-            namespace: get(["cri.sandbox-namespace", "pod.namespace"])?,
-            pod: get(["cri.sandbox-name", "pod.name"])?,
-            container: match kind.as_deref() {
+            namespace: found.containerd_namespace.or(found.cri_o_namespace)?,
+            pod: found.containerd_pod.or(found.cri_o_pod)?,
+            container: match found.containerd_kind.or(found.cri_o_kind).as_deref() {
                 Some("sandbox") => SANDBOX.to_owned(),
-                _ => get(["cri.container-name", "container.name"])?,
+                _ => found.containerd_container.or(found.cri_o_container)?,
             },
         })
     }

@@ -2,18 +2,16 @@
 
 mod engines;
 mod kubernetes;
+mod state_file;
 
 use crate::{
     attribute::{Metadata, Place, Runtime},
-    host,
+    host::{self, files::Root},
 };
 use serde::de::DeserializeOwned;
 use std::path::{Path, PathBuf};
 
 pub use kubernetes::SANDBOX;
-
-/// A runtime's state file is a few kilobytes; Podman's list of containers can be megabytes.
-const MAX_FILE_BYTES: usize = 16 << 20;
 
 #[derive(Debug, PartialEq)]
 pub enum Lookup {
@@ -48,7 +46,7 @@ impl Workloads {
                 self.docker(&container.id)
             }
             (None, Some(container)) if container.runtime == Runtime::Podman => {
-                self.podman(&container.id, &place.path)
+                self.podman(&container.id, place.rootless_user())
             }
             (None, Some(container)) => self.containerd(&container.id),
             (None, None) => Lookup::Done(Metadata::default()),
@@ -60,9 +58,8 @@ impl Workloads {
         self.rootfs.join(path.trim_start_matches('/'))
     }
 
-    /// Only the keys that `T` names are kept: these files also hold containers' environments.
     fn json<T: DeserializeOwned>(&self, path: &str) -> Option<T> {
-        serde_json::from_slice(&host::read_up_to(&self.path(path), MAX_FILE_BYTES).ok()?).ok()
+        state_file::read(&Root::at(&self.rootfs)?, path)
     }
 
     fn names_in(&self, folder: &str) -> impl Iterator<Item = String> + use<> {

@@ -73,3 +73,33 @@ fn containers_are_named_by_their_engines_files() {
         [(list, r#"[{"id": "ID", "names": ["job"]}]"#), ("etc/passwd", "a:x:7:7::/home/a:/bin/sh")];
     assert_eq!(look_up("/user@7.service/user.slice/libpod-ID.scope", &files), "job//");
 }
+
+#[test]
+fn no_link_leads_out_of_a_users_store_or_into_anothers() {
+    const STORE: &str = "home/a/.local/share/containers/storage";
+    const LIST: &str = "overlay-containers/containers.json";
+    let name_with_link = |link: &str, target: &str| {
+        let root = tempfile::tempdir().unwrap();
+        let place = |path: &str| {
+            let path = root.path().join(path);
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            path
+        };
+        fs::write(place("etc/passwd"), "a:x:54321:7::/home/a:/bin/sh").unwrap();
+        std::os::unix::fs::symlink(target, place(link)).unwrap();
+        let list = format!(r#"[{{"id": "{}", "names": ["job", "alias"]}}]"#, id());
+        fs::write(place(&format!("other/{LIST}")), &list).unwrap();
+        if link != STORE {
+            fs::write(place(&format!("{STORE}/own.json")), &list).unwrap();
+        }
+        let place = Place::parse(&format!("/user@54321.service/libpod-{}.scope", id()));
+        let (Lookup::Done(found) | Lookup::NotYet(found)) =
+            Workloads::new(root.path()).look_up(&place);
+        found.service.service_name.to_string()
+    };
+    let list = format!("{STORE}/{LIST}");
+    assert_eq!(name_with_link(&list, "../own.json"), "job");
+    assert_eq!(name_with_link(&list, &format!("/other/{LIST}")), "");
+    assert_eq!(name_with_link(&list, &format!("{}other/{LIST}", "../".repeat(7))), "");
+    assert_eq!(name_with_link(STORE, "/other"), "");
+}

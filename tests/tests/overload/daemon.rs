@@ -1,20 +1,11 @@
 //! Faults of the daemon and its surroundings.
 
-use observer_tests::*;
+use observer_tests::{faults::block_opens, *};
 use rustix::{
     process::Signal,
     time::{ClockId, clock_gettime, clock_settime},
 };
-use std::{
-    ffi::CString,
-    fs,
-    os::{
-        fd::{FromRawFd, OwnedFd},
-        unix::ffi::OsStrExt,
-    },
-    path::Path,
-    sync::Mutex,
-};
+use std::{fs, sync::Mutex};
 
 /// Held by the tests that need much of the pid space.
 pub static MANY_PIDS: Mutex<()> = Mutex::new(());
@@ -42,25 +33,6 @@ fn sigkill_leaves_nothing_in_the_kernel_and_a_restart_gives_no_spike() {
     assert_eq!((metrics.cpu(filter), metrics.sum("command_running", filter)), (0.0, 1.0));
     assert_eq!(metrics.sum("service_pressure_cpu_waiting_seconds_total", filter), 0.0);
     server.finish();
-}
-
-/// Makes every `open` of `file` wait, for as long as the result is held.
-#[expect(unsafe_code, reason = "rustix has no fanotify")]
-fn block_opens(file: &Path) -> OwnedFd {
-    let file = CString::new(file.as_os_str().as_bytes()).unwrap();
-    // SAFETY: `file` is a C string, and the new descriptor has no other owner.
-    unsafe {
-        let group = libc::fanotify_init(libc::FAN_CLASS_CONTENT | libc::FAN_CLOEXEC, 0);
-        let marked = libc::fanotify_mark(
-            group,
-            libc::FAN_MARK_ADD,
-            libc::FAN_OPEN_PERM,
-            libc::AT_FDCWD,
-            file.as_ptr(),
-        );
-        assert_eq!(marked, 0, "fanotify: {}", std::io::Error::last_os_error());
-        OwnedFd::from_raw_fd(group)
-    }
 }
 
 /// Procfs is a copy here, in which opening one `cmdline` waits for ever, as reading a real

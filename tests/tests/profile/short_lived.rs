@@ -63,11 +63,7 @@ fn f3_after_ten_times_every_tables_size_memory_is_flat_and_a_process_is_profiled
     request
         .write_all(b"GET /debug/folded?seconds=3600&cmd=none HTTP/1.1\r\nHost: test\r\n\r\n")
         .unwrap();
-    let heap_mib = || {
-        let status = fs::read_to_string(format!("/proc/{}/status", daemon.pid())).unwrap();
-        let kib = status.split_once("RssAnon:").unwrap().1.split_whitespace().next().unwrap();
-        kib.parse::<f64>().unwrap() / 1024.0
-    };
+    let heap_mib = || daemon.pids().map(|pid| observer_tests::status_mib(pid, "RssAnon")).sum();
     let round = |round| {
         let script = format!(
             "set -e; mkdir {round}; cd {round}; seq 512 | xargs mkdir; set -- $(seq -f %g/copy 512)

@@ -27,6 +27,7 @@ const ON_EACH_KERNEL: &[Suite] = &[
     ("overload", &["a7_", "a_clock_step", "a_full_process_map", "hooks::"]),
     ("profile", &["without_a_compiler"]),
     ("ruby", &["containers::"]),
+    ("hostile", &["eight_flamegraphs", "the_last_line", "long_chains", "only_ticks", "is_killed"]),
     ("endpoint", &["what_is_kept", "a_sound_host"]),
 ];
 

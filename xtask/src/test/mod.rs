@@ -25,6 +25,8 @@ enum Part {
     Guests,
     /// The image and the chart in a guest with a real kubelet. Slow: run only when named
     Kubernetes,
+    /// The `hostile` tests on this kernel, with inputs ten times as large. Run only when named
+    Tenfold,
     /// `cargo install` of the last commit, then tests of what it installs. Run only when named
     Install,
 }
@@ -91,6 +93,13 @@ pub fn run(sh: &Shell, args: &Args) -> Result<()> {
             Part::Lint => lint::run(sh, &mut report),
             Part::Unit => _ = report.step("unit tests", || unit(sh, args)),
             Part::Install => _ = report.step("cargo install", || shipped::cargo_install(sh, args)),
+            Part::Tenfold => {
+                let build = || Programs::build(sh, &["hostile"]);
+                if let Some(mut programs) = report.step("release build", build) {
+                    programs.scale = 10;
+                    host::run(sh, &programs, args, &mut report);
+                }
+            }
             Part::Host | Part::Guests | Part::Kubernetes => {
                 let build = || Programs::build(sh, args.binary.as_deref().as_slice());
                 let programs = built.get_or_insert_with(|| report.step("release build", build));

@@ -16,6 +16,8 @@ pub struct Programs {
     variables: BTreeMap<String, PathBuf>,
     /// The folder that holds `prometheus` and `promtool`.
     prometheus: PathBuf,
+    /// How many times their usual size the inputs of the `hostile` tests have on this machine.
+    pub scale: usize,
 }
 
 impl Programs {
@@ -27,7 +29,7 @@ impl Programs {
         for (name, path) in subjects {
             variables.insert(format!("OBSERVER_{}", name.to_uppercase().replace('-', "_")), path);
         }
-        Ok(Self { tests, variables, prometheus: tools::prometheus(sh)? })
+        Ok(Self { tests, variables, prometheus: tools::prometheus(sh)?, scale: 1 })
     }
 
     /// `env` as root, set up for the named test binary on this machine.
@@ -38,7 +40,8 @@ impl Programs {
         let variables =
             self.variables.clone().into_iter().chain(profiling_tools::for_tests(sh, binary)?);
         let variables = variables.map(|(name, path)| format!("{name}={}", path.display()));
-        Ok(tools::as_root(sh).arg(path).args(variables).quiet())
+        let scale = format!("OBSERVER_TEST_SCALE={}", self.scale);
+        Ok(tools::as_root(sh).args([path, scale]).args(variables).quiet())
     }
 
     /// A payload that is set up for test binaries.

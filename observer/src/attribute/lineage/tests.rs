@@ -21,8 +21,12 @@ fn last_of(config: &str, chain: &[(&str, &str)]) -> Identity {
             ..Facts::default()
         };
         let place = Place::parse(path);
+        let digested = rules.digest(facts.clone());
+        let from_digest = rules.derive(lineage.as_ref(), &digested, &place, 0);
         let derived = rules.derive(lineage.as_ref(), &facts, &place, 0);
         identity = rules.identify(&derived, &facts, &place, 0).0;
+        assert_eq!(rules.identify(&from_digest, &digested, &place, 0).0, identity);
+        assert_eq!(format!("{from_digest:?}"), format!("{derived:?}"));
         lineage = Some(derived);
     }
     identity

@@ -3,6 +3,7 @@
 use super::{MAX_CGROUPS, read_cgroup};
 use crate::{
     host::{cgroups_under, read_text},
+    limits::Limit,
     snapshot::Pressure,
 };
 use foldhash::HashMap;
@@ -24,7 +25,7 @@ impl Baselines {
             let is_empty = events.contains("populated 0");
             old.insert(metadata.ino(), is_empty.then(|| Box::new(read_cgroup(&folder))));
         }
-        Self { old, is_complete: folders.next().is_none() }
+        Self { old, is_complete: Limit::PressureCgroups.allows(folders.next().is_none()) }
     }
 
     /// The totals of a cgroup when the observer started, if they are known. `holds_new` says that

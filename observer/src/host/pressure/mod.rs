@@ -6,6 +6,7 @@ use super::{Paths, folder_of, read_text};
 use crate::{
     config,
     ledger::ServiceTable,
+    limits::Limit,
     model::{SECOND_NS, Service, nanos},
     snapshot::{Pressure, PressureReport, RESOURCES, ServicePressure, Stall},
 };
@@ -46,6 +47,13 @@ fn add_rise(sum: &mut Pressure, now: &Pressure, before: &Pressure) {
         add(&mut sum.waiting_us, now.waiting_us, before.waiting_us);
         add(&mut sum.stalled_us, now.stalled_us, before.stalled_us);
     }
+}
+
+fn zeroed(pressure: Pressure) -> Pressure {
+    pressure.map(|stall| Stall {
+        waiting_us: stall.waiting_us.map(|_| 0),
+        stalled_us: stall.stalled_us.map(|_| 0),
+    })
 }
 
 /// A cgroup that a service owns.
@@ -137,7 +145,7 @@ impl Tracker {
             watched.claim(owned.service, owned.by_path);
             watched.young_until_ns = watched.young_until_ns.max(young_until_ns);
         } else if let Ok(metadata) = fs::metadata(&folder)
-            && self.watched.len() < MAX_CGROUPS
+            && Limit::PressureCgroups.allows(self.watched.len() < MAX_CGROUPS)
         {
             let (inode, service) = (metadata.ino(), owned.service.clone());
             // After a reload, some of its past may have been counted through a descendant.
@@ -189,22 +197,27 @@ impl Tracker {
         }
     }
 
-    /// `None` if the kernel has no PSI.
-    pub fn report(&mut self, now_ns: u64) -> Option<PressureReport> {
+    /// For the snapshot of `time_ns`, whose reader is shown 0 for the sums that began at
+    /// `new_after_ns` or later. `None` if the kernel has no PSI.
+    pub fn report(&mut self, time_ns: u64, new_after_ns: u64) -> Option<PressureReport> {
         let mut host = read(|resource| self.procfs.join("pressure").join(resource));
         // The kernel forces this to 0 for the host.
         host[0].stalled_us = None;
         self.sums.0.values_mut().for_each(|slot| slot.value.cgroups = 0);
-        self.poll(now_ns, |_| true);
-        let services = self.sums.0.iter().map(|(service, slot)| ServicePressure {
-            service: service.clone(),
-            cgroups: slot.value.cgroups,
-            pressure: slot.value.pressure,
+        self.poll(time_ns, |_| true);
+        let services = self.sums.0.iter_mut().map(|(service, slot)| {
+            // A sum that began since the snapshot is in it, and so must not be new at the next.
+            slot.born_ns = slot.born_ns.min(time_ns);
+            let Sum { pressure, cgroups } = slot.value;
+            let pressure = if slot.born_ns >= new_after_ns { zeroed(pressure) } else { pressure };
+            ServicePressure { service: service.clone(), cgroups, pressure }
         });
         let services: Vec<ServicePressure> = services.collect();
         // Only now, so that a last value is reported once more before it goes.
         let expire_after_ns = nanos(self.limits.expire_after);
-        self.sums.0.retain(|_, slot| now_ns - slot.changed_ns <= expire_after_ns);
+        self.sums.0.retain(|_, slot| {
+            slot.born_ns >= new_after_ns || time_ns <= slot.changed_ns + expire_after_ns
+        });
 
         if host == Pressure::default() && services.is_empty() {
             if !std::mem::replace(&mut self.warned, true) {

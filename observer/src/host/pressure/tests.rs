@@ -36,7 +36,7 @@ impl Fixture {
     }
 
     fn service(&mut self) -> (Option<u64>, u64) {
-        let service = &self.tracker.report(1).unwrap().services[0];
+        let service = &self.tracker.report(1, u64::MAX).unwrap().services[0];
         (service.pressure[0].waiting_us, service.cgroups)
     }
 }
@@ -44,10 +44,10 @@ impl Fixture {
 #[test]
 fn each_line_that_exists_is_reported() {
     let mut fixture = Fixture::new();
-    assert!(fixture.tracker.report(1).is_none());
+    assert!(fixture.tracker.report(1, u64::MAX).is_none());
     fixture.write("pressure/cpu", "some", 5);
     fixture.write("pressure/irq", "full", 7);
-    let host = fixture.tracker.report(1).unwrap().host;
+    let host = fixture.tracker.report(1, u64::MAX).unwrap().host;
     let seen = host.map(|stall| (stall.waiting_us, stall.stalled_us));
     assert_eq!(seen, [(Some(5), None), (None, None), (None, None), (None, Some(7))]);
 }
@@ -99,4 +99,18 @@ fn a_plain_cgroup_that_two_units_fill_goes_by_its_path() {
         fixture.tracker.watched.values().next().unwrap().service.service_name.to_string()
     });
     assert_eq!(owners, ["batch", "a", "a", "batch", "batch"]);
+}
+
+#[test]
+fn a_sum_is_shown_as_zero_once_to_a_scraper_that_has_not_had_it() {
+    let mut fixture = Fixture::new();
+    fixture.write("x/cpu.pressure", "some", 9);
+    fixture.watch("x", true);
+    // Just after the snapshot of time 20, and before its pressure is asked for.
+    fixture.tracker.poll_young(22);
+    let shown = [(20, 11), (30, 21)].map(|(time_ns, new_after_ns)| {
+        fixture.tracker.report(time_ns, new_after_ns).unwrap().services[0].pressure[0]
+    });
+    assert_eq!(shown.map(|stall| stall.waiting_us), [Some(0), Some(9)]);
+    assert_eq!(shown.map(|stall| stall.stalled_us), [None; 2]);
 }

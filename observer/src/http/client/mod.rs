@@ -1,13 +1,15 @@
 //! Fetches snapshots from a daemon. It connects directly, whatever proxy the environment names.
 
+mod size;
 mod tls;
 
 use crate::{config::Invalid, snapshot::Snapshot, text};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Bytes;
+use bytesize::ByteSize;
 use flate2::read::GzDecoder;
-use http_body_util::{BodyExt, Empty, Limited};
+use http_body_util::{BodyExt, Empty};
 use hyper::{Request, Response, StatusCode, Uri, header};
 use hyper_util::rt::TokioIo;
 use rustls::pki_types::ServerName;
@@ -32,7 +34,7 @@ const DEFAULT_PORT: u16 = 10091;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// Before and after decompression.
-const MAX_BODY_BYTES: usize = 64 << 20;
+const MAX_BODY_BYTES: usize = 32 << 20;
 const PASSWORD_VARIABLE: &str = "OBSERVER_PASSWORD";
 
 #[derive(clap::Args, Clone, Default)]
@@ -196,12 +198,16 @@ impl Client {
             hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
         // The connection ends once this has dropped `sender`.
         let ask = async move {
-            let (head, body) = sender.send_request(request).await?.into_parts();
-            let body = Limited::new(body, MAX_BODY_BYTES).collect().await;
-            anyhow::Ok(Response::from_parts(
-                head,
-                body.map_err(anyhow::Error::from_boxed)?.to_bytes(),
-            ))
+            let (head, mut body) = sender.send_request(request).await?.into_parts();
+            // Not `collect`, which keeps each piece: a server can send them a byte at a time.
+            let mut bytes = Vec::new();
+            while let Some(piece) = body.frame().await {
+                bytes.extend_from_slice(&piece?.into_data().unwrap_or_default());
+                if bytes.len() > MAX_BODY_BYTES {
+                    break;
+                }
+            }
+            anyhow::Ok(Response::from_parts(head, Bytes::from(bytes)))
         };
         match tokio::join!(ask, connection) {
             (Err(_), Err(cause)) => Err(cause.into()),
@@ -226,12 +232,19 @@ fn decode(response: &Response<Bytes>, limit: usize) -> Result<Snapshot> {
         }
     }
     let gzip = response.headers().get(header::CONTENT_ENCODING).is_some_and(|name| name == "gzip");
-    let body: Box<dyn Read> = if gzip { Box::new(GzDecoder::new(body)) } else { Box::new(body) };
-    let mut json = Vec::new();
-    body.take(limit as u64 + 1).read_to_end(&mut json).context("bad gzip")?;
-    ensure!(json.len() <= limit, "the answer is over {limit} bytes");
+    let mut inflated = Vec::new();
+    let json = if gzip && body.len() <= limit {
+        let mut decoder = GzDecoder::new(body).take(limit as u64 + 1);
+        decoder.read_to_end(&mut inflated).context("bad gzip")?;
+        &inflated
+    } else {
+        body
+    };
+    size::check(json)?;
+    let (shown, cure) = (ByteSize(limit as u64), size::CURE);
+    ensure!(json.len() <= limit, "the answer is over the limit of {shown}: {cure}");
     // Every key has a default, so any object would do.
-    let snapshot = serde_json::from_slice(&json).ok().filter(|s: &Snapshot| s.started_ns != 0);
+    let snapshot = serde_json::from_slice(json).ok().filter(|s: &Snapshot| s.started_ns != 0);
     snapshot.context("the answer is not a snapshot: is this an observer?")
 }
 
@@ -288,6 +301,6 @@ mod tests {
         assert_eq!(gzipped(br#"{"started_ns": 7}"#).unwrap().started_ns, 7);
         assert!(gzipped(b"{}").unwrap_err().to_string().contains("not a snapshot"));
         let bomb = gzipped(&[b' '; 1001]);
-        assert!(bomb.unwrap_err().to_string().contains("over 1000 bytes"));
+        assert!(bomb.unwrap_err().to_string().contains("over the limit of 1000 B"));
     }
 }

@@ -6,7 +6,7 @@ mod passwords;
 mod tls;
 
 use super::{pem, turns::Turns};
-use crate::{config::Invalid, text};
+use crate::{config::Invalid, limits::Limit, text};
 use anyhow::{Context, Result, ensure};
 use axum::response::{IntoResponse, Response};
 use hyper::{HeaderMap, StatusCode, header};
@@ -115,6 +115,8 @@ pub struct Gate {
     sources: Option<Arc<Mutex<Sources>>>,
     policy: watch::Sender<Arc<Policy>>,
     works: AtomicBool,
+    /// The last reading outlasted a client's patience, so no other client waits for it.
+    is_blocked: AtomicBool,
     hashing: Turns,
 }
 
@@ -132,6 +134,7 @@ impl Gate {
             sources: sources.map(|sources| Arc::new(Mutex::new(sources))),
             policy: watch::Sender::new(Arc::new(policy.unwrap_or_default())),
             works: true.into(),
+            is_blocked: false.into(),
             hashing: Turns::new(),
         }))
     }
@@ -148,6 +151,9 @@ impl Gate {
     /// Takes up any change to the files. A bad one is logged once, and changes nothing.
     pub async fn refresh(self: &Arc<Self>) {
         let Some(sources) = self.sources.clone() else { return };
+        if self.is_blocked.load(Relaxed) && sources.try_lock().is_err() {
+            return;
+        }
         let gate = self.clone();
         let refresh = async {
             let mut sources = sources.lock_owned().await;
@@ -155,7 +161,8 @@ impl Gate {
                 let _ = spawn_blocking(move || gate.reread(&mut sources)).await;
             }
         };
-        let _ = timeout(REREAD_PATIENCE, refresh).await;
+        let is_done = timeout(REREAD_PATIENCE, refresh).await.is_ok();
+        self.is_blocked.store(!Limit::BlockedFile.allows(is_done), Relaxed);
     }
 
     fn reread(&self, sources: &mut Sources) {

@@ -26,8 +26,27 @@ fn finishes(ledger: &Processes) -> usize {
 }
 
 #[test]
+fn a_process_with_no_place_in_the_table_is_credited_in_full_when_it_ends() {
+    let mut ledger = Processes::new(4096, 1);
+    let of = |pid, kind, runtime_ns| Reading {
+        key: Key { pid, ..Key::default() },
+        ..reading(kind, pid.into(), 9 * MS, runtime_ns)
+    };
+    assert_eq!([1, 2].map(|pid| ledger.apply(&of(pid, kind::ALIVE, 5), 0)), [true, false]);
+    let kept =
+        [3, 2, 1].map(|pid| Key { pid, ..Key::default() }).each_ref().map(ledger.sweep_filter());
+    assert_eq!(kept, [true, false, true]);
+    ledger.settle_all(0, 10 * MS);
+    ledger.apply(&of(2, kind::EXIT, 6), 11 * MS);
+    ledger.apply(&of(2, kind::FINAL, 7), 12 * MS);
+    let credit = credited(&ledger, |context| context == 2);
+    assert_eq!((credit.cpu_ns(), credit.starts, credit.exit_count()), (7, 1, 1));
+    assert_eq!(ledger.tracked.len(), 1);
+}
+
+#[test]
 fn an_exec_closes_the_share_of_the_command_before() {
-    let mut ledger = Processes::new(4096);
+    let mut ledger = Processes::new(4096, usize::MAX);
     ledger.apply(&reading(kind::HANDOVER, 1, 100, 10), 100);
     ledger.apply(&reading(kind::ALIVE, 1, 90, 9), 100);
     ledger.apply(&reading(kind::FINAL, 2, 300, 30), 300);
@@ -38,7 +57,7 @@ fn an_exec_closes_the_share_of_the_command_before() {
 
 #[test]
 fn a_peak_is_posted_once_and_then_the_present_size() {
-    let mut ledger = Processes::new(1);
+    let mut ledger = Processes::new(1, usize::MAX);
     for (time_ns, peak_pages, resident_pages) in [(1, 90, 10), (2, 90, 20), (3, 95, 30)] {
         let alive = reading(kind::ALIVE, 1, time_ns, 0);
         ledger.apply(&Reading { peak_pages, resident_pages, ..alive }, time_ns);
@@ -49,7 +68,7 @@ fn a_peak_is_posted_once_and_then_the_present_size() {
 
 #[test]
 fn a_young_fork_waits_for_its_exec() {
-    let mut ledger = Processes::new(4096);
+    let mut ledger = Processes::new(4096, usize::MAX);
     ledger.apply(&Reading { flags: 0, ..reading(kind::ALIVE, 1, 5 * MS, MS) }, 5 * MS);
     ledger.settle_all(0, 5 * MS);
     ledger.apply(&reading(kind::FINAL, 2, 9 * MS, 3 * MS), 9 * MS);
@@ -63,13 +82,13 @@ fn an_older_process_is_credited_from_its_baseline_or_not_at_all() {
         entered_ns: 50,
         ..reading(kind, 1, time_ns, runtime_ns)
     };
-    let mut ledger = Processes::new(4096);
+    let mut ledger = Processes::new(4096, usize::MAX);
     ledger.apply(&old(kind::ALIVE, 60, 40), 60);
     ledger.apply(&old(kind::FINAL, 90, 47), 90);
     let sum = credited(&ledger, |_| true);
     assert_eq!((sum.cpu_ns(), sum.real_ns, sum.starts, sum.exit_count()), (7, 30, 0, 1));
 
-    let mut ledger = Processes::new(4096);
+    let mut ledger = Processes::new(4096, usize::MAX);
     ledger.apply(&old(kind::EXIT, 80, 45), 80);
     ledger.apply(&old(kind::FINAL, 90, 47), 90);
     assert!(ledger.postings.is_empty());
@@ -77,7 +96,7 @@ fn an_older_process_is_credited_from_its_baseline_or_not_at_all() {
 
 #[test]
 fn a_process_whose_free_hook_never_runs_is_counted_once() {
-    let mut ledger = Processes::new(4096);
+    let mut ledger = Processes::new(4096, usize::MAX);
     let exit = reading(kind::EXIT, 1, 100, 10);
     ledger.apply(&exit, 100);
     ledger.settle_exits();
@@ -94,7 +113,7 @@ fn a_process_whose_free_hook_never_runs_is_counted_once() {
 
 #[test]
 fn a_second_look_raises_only_a_process_that_has_exited_and_counts_once() {
-    let mut ledger = Processes::new(4096);
+    let mut ledger = Processes::new(4096, usize::MAX);
     let mut look = |reading: Reading, later_ns| {
         ledger.apply(&reading, reading.time_ns);
         ledger.top_up(|_| Some(later_ns));
@@ -109,7 +128,7 @@ fn a_second_look_raises_only_a_process_that_has_exited_and_counts_once() {
 
 #[test]
 fn a_zombie_finishes_unreaped_and_stops_ageing() {
-    let mut ledger = Processes::new(4096);
+    let mut ledger = Processes::new(4096, usize::MAX);
     ledger.apply(&reading(kind::EXIT, 1, 100, 10), 100);
     for time_ns in [SECOND_NS, 60 * SECOND_NS] {
         let row = reading(kind::ALIVE, 1, time_ns, 12);
@@ -171,7 +190,7 @@ proptest! {
         };
 
         let (all, now_ns) = (lives.concat(), 10 * SECOND_NS);
-        let mut ledger = Processes::new(4096);
+        let mut ledger = Processes::new(4096, usize::MAX);
         for (pick, then) in schedule {
             ledger.apply(pick.get(&all), now_ns);
             match then {
@@ -181,7 +200,7 @@ proptest! {
             }
             prop_assert!(seen(&ledger).iter().zip(truth).all(|(seen, truth)| *seen <= truth));
         }
-        finals.iter().for_each(|last| ledger.apply(last, now_ns));
+        finals.iter().for_each(|last| _ = ledger.apply(last, now_ns));
         prop_assert_eq!(seen(&ledger), truth);
         prop_assert_eq!(finishes(&ledger), 3);
     }

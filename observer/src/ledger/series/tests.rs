@@ -45,16 +45,17 @@ fn junk_does_not_starve_heavy_commands() {
 fn a_scraper_sees_zero_then_the_value_before_a_series_expires() {
     let mut series = series("[series]\nexpire_after = '1s'");
     let (first, second) = (Some(Reader::Scraper(1)), Some(Reader::Scraper(2)));
-    series.report(first, SECOND_NS);
-    series.report(second, SECOND_NS);
-    series.credit(&labels("a", "once"), &cpu(7), 0, 2 * SECOND_NS);
+    for (reader, at) in [(first, 1), (second, 1), (first, 16), (second, 16)] {
+        series.report(reader, at * SECOND_NS);
+    }
+    series.credit(&labels("a", "once"), &cpu(7), 0, 17 * SECOND_NS);
     let visits = [(None, 7), (first, 0), (first, 7), (second, 0), (second, 7)];
-    for (at, (reader, expected)) in (10..).zip(visits) {
+    for (at, (reader, expected)) in (25..).zip(visits) {
         series.maintain(at * SECOND_NS);
         assert_eq!(cpu_of(&mut series, reader, "once", at * SECOND_NS), Some(expected));
     }
-    series.maintain(20 * SECOND_NS);
-    assert_eq!(cpu_of(&mut series, first, "once", 20 * SECOND_NS), None);
+    series.maintain(35 * SECOND_NS);
+    assert_eq!(cpu_of(&mut series, first, "once", 35 * SECOND_NS), None);
 }
 
 #[test]

@@ -9,6 +9,7 @@ mod ruby;
 pub use ruby::fuzz::parse_ruby_heap;
 
 use super::{
+    budget::Budget,
     model::{Frame, Place, TRUNCATED},
     native::{Step, elf::Elf},
     procs::Procs,
@@ -16,7 +17,7 @@ use super::{
 };
 use crate::snapshot::Profiling;
 use anyhow::Result;
-use aya::Ebpf;
+use aya::maps::MapData;
 use observer_common::Image;
 use std::{
     collections::BTreeSet,
@@ -57,8 +58,13 @@ pub struct Interpreters {
 }
 
 impl Interpreters {
-    pub fn open(ebpf: &Ebpf, counters: Arc<Profiling>) -> Result<Self> {
-        Ok(Self { ruby: ruby::Rubies::open(ebpf)?, counters, notes: BTreeSet::new() })
+    /// Takes the map `RUBIES`.
+    pub fn open(rubies: MapData, budget: Budget, counters: Arc<Profiling>) -> Result<Self> {
+        Ok(Self {
+            ruby: ruby::Rubies::open(rubies, budget.cache())?,
+            counters,
+            notes: BTreeSet::new(),
+        })
     }
 
     /// `bias` is what the processes of `image` add to the addresses in the runtime's file.

@@ -7,7 +7,7 @@ use super::{
     elf::Elf,
     registers::{RETURN, RETURN_IS_PUSHED, Registers},
 };
-use crate::profile::sampler::StackMemory;
+use crate::{limits::Limit, profile::sampler::StackMemory};
 use gimli::{
     BaseAddresses, CfaRule, CieOrFde, EhFrame, EhFrameHdr, EhFrameOffset, Encoding, EndianSlice,
     EvaluationResult, Location, NativeEndian, RegisterRule, UnwindContext, UnwindExpression,
@@ -48,7 +48,7 @@ pub enum Caller {
 }
 
 impl Cfi {
-    pub fn read(elf: &Elf) -> Option<Self> {
+    pub fn read(elf: &Elf, max_size: usize) -> Option<Self> {
         let (address, bytes) = elf.section(".eh_frame").or_else(|| {
             let (address, header) = elf.unwind_header()?;
             let bases = BaseAddresses::default().set_eh_frame_hdr(address);
@@ -56,11 +56,15 @@ impl Cfi {
             let address = header.eh_frame_ptr().direct().ok()?;
             Some((address, elf.bytes_at(address, u64::MAX)?))
         })?;
+        // The index can be as large as the section.
+        Limit::ProfileBinary.allows(bytes.len() <= max_size / 2).then_some(())?;
         let bases = BaseAddresses::default().set_eh_frame(address);
         let mut cfi = Self { bytes: bytes.into(), bases, functions: Box::default() };
         let (section, mut functions) = (cfi.section(), Vec::new());
         let mut entries = section.entries(&cfi.bases);
-        while let Ok(Some(entry)) = entries.next() {
+        while let Ok(Some(entry)) = entries.next()
+            && size_of_val(&*functions) < max_size / 4
+        {
             if let CieOrFde::Fde(partial) = entry
                 && let Ok(fde) = partial.parse(EhFrame::cie_from_offset)
                 && let Ok(len @ 1..) = fde.len().try_into()

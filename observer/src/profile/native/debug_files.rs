@@ -1,18 +1,24 @@
 //! Finds the symbols that were stripped from a binary.
 
 use super::{
-    elf::{Elf, READ_MAX, Source},
+    elf::{Elf, Source},
     symbols::Symbols,
 };
-use crate::profile::procs::{Located, Root};
+use crate::{
+    host::files::{Located, Root},
+    limits::Limit,
+};
+use lzma_rust2::XzReader;
 use std::{
     ffi::OsStr,
-    io::{self, Read, Write},
+    io::{self, Read},
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
 };
 
 const DEBUG_FOLDER: &str = "/usr/lib/debug";
+/// A debug file that is known only by its checksum may be this long.
+const CHECKED_MAX: u64 = 384 << 20;
 
 /// Adds the symbols of a separate debug file under one of `roots`, and says whether there was one.
 pub fn add_separate(symbols: &mut Symbols, elf: &Elf, path: &Path, roots: &[Root]) -> bool {
@@ -29,7 +35,9 @@ pub fn add_separate(symbols: &mut Symbols, elf: &Elf, path: &Path, roots: &[Root
     let mut files = roots.iter().flat_map(|root| candidates.iter().filter_map(|c| root.locate(c)));
     files.any(|file| {
         (!build_id.is_empty() || link.is_some_and(|(_, sum)| checksum(&file).ok() == Some(sum)))
-            && file.open().is_ok_and(|file| add_matching(symbols, &Source::new(file), &build_id))
+            && file.open().is_ok_and(|file| {
+                add_matching(symbols, &Source::new(file, elf.allowance()), &build_id)
+            })
     })
 }
 
@@ -41,10 +49,12 @@ pub fn add_matching(symbols: &mut Symbols, file: &Source, build_id: &str) -> boo
 
 /// Adds MiniDebugInfo: a compressed ELF file with the symbols that `.dynsym` lacks.
 pub fn add_embedded(symbols: &mut Symbols, elf: &Elf) -> Option<()> {
-    let (_, mut compressed) = elf.section(".gnu_debugdata")?;
-    let mut bytes = Bounded(Vec::new());
-    lzma_rs::xz_decompress(&mut compressed, &mut bytes).ok()?;
-    symbols.add_all(&Elf::parse(&Source::from_bytes(bytes.0))?);
+    let (_, compressed) = elf.section(".gnu_debugdata")?;
+    // The decoder's window holds a second copy, and so does what is read from the result.
+    let (limit, mut bytes) = (elf.allowance() / 3, Vec::new());
+    XzReader::new(compressed, false).take(limit as u64).read_to_end(&mut bytes).ok()?;
+    Limit::ProfileBinary.allows(bytes.len() < limit).then_some(())?;
+    symbols.add_all(&Elf::parse(&Source::from_bytes(bytes, 2 * limit))?);
     Some(())
 }
 
@@ -56,22 +66,7 @@ fn debug_link<'a>(elf: &Elf<'a>) -> Option<(&'a OsStr, u32)> {
 }
 
 fn checksum(file: &Located) -> io::Result<u32> {
-    let mut reader = flate2::CrcReader::new(file.open()?.take(4 * READ_MAX));
+    let mut reader = flate2::CrcReader::new(file.open()?.take(CHECKED_MAX));
     io::copy(&mut reader, &mut io::sink())?;
     Ok(reader.crc().sum())
-}
-
-struct Bounded(Vec<u8>);
-
-impl Write for Bounded {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if (self.0.len() + bytes.len()) as u64 > READ_MAX {
-            return Err(io::ErrorKind::FileTooLarge.into());
-        }
-        self.0.write(bytes)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
 }

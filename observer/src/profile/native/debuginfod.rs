@@ -22,8 +22,21 @@ const CACHE_MAX: u64 = 2 << 30;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const FETCH_TIMEOUT: Duration = Duration::from_secs(90);
 
+/// The folder of the files that have been fetched.
+#[derive(Clone)]
+pub struct Cache(PathBuf);
+
+impl Cache {
+    /// Adds the symbols of a file, of which it reads at most `allowance`. Says whether there was one.
+    pub fn add_symbols(&self, symbols: &mut Symbols, build_id: &str, allowance: usize) -> bool {
+        File::open(cached(&self.0, build_id)).is_ok_and(|file| {
+            debug_files::add_matching(symbols, &Source::new(file, allowance), build_id)
+        })
+    }
+}
+
 pub struct Debuginfod {
-    cache: PathBuf,
+    pub cache: Cache,
     requests: SyncSender<String>,
     /// Each build id that was asked for comes back, with whether its file is now in the cache.
     answers: Receiver<(String, bool)>,
@@ -57,13 +70,7 @@ impl Debuginfod {
             }
         };
         std::thread::Builder::new().name("debuginfod".into()).spawn(work).ok()?;
-        Some(Self { cache, requests, answers, asked: HashSet::default(), waiting: 0 })
-    }
-
-    /// Adds the symbols of a file that has been fetched, and says whether there was one.
-    pub fn add_cached(&self, symbols: &mut Symbols, build_id: &str) -> bool {
-        File::open(cached(&self.cache, build_id))
-            .is_ok_and(|file| debug_files::add_matching(symbols, &Source::new(file), build_id))
+        Some(Self { cache: Cache(cache), requests, answers, asked: HashSet::default(), waiting: 0 })
     }
 
     pub fn request(&mut self, build_id: &str) {

@@ -1,5 +1,6 @@
 //! Reads parts of an ELF file. It copies and never maps, so a file that shrinks is only an error.
 
+use crate::limits::Limit;
 use object::{
     Endianness, ReadCache, ReadRef,
     elf::{self, FileHeader64, ProgramHeader64, Sym64},
@@ -11,8 +12,8 @@ use std::{
     ops::Range,
 };
 
-/// Bytes that are read of one file, whatever its headers claim.
-pub const READ_MAX: u64 = 96 << 20;
+/// What the cache adds to each read.
+const READ_OVERHEAD: u64 = 96;
 
 const ENDIAN: Endianness =
     if cfg!(target_endian = "little") { Endianness::Little } else { Endianness::Big };
@@ -24,15 +25,26 @@ impl<T: Read + Seek> Stream for T {}
 pub struct Source {
     cache: ReadCache<Box<dyn Stream>>,
     allowance: Cell<u64>,
+    is_exhausted: Cell<bool>,
 }
 
 impl Source {
-    pub fn new(file: impl Read + Seek + 'static) -> Self {
-        Self { cache: ReadCache::new(Box::new(file)), allowance: Cell::new(READ_MAX) }
+    /// At most `allowance` bytes are read, whatever the file's headers claim.
+    pub fn new(file: impl Read + Seek + 'static, allowance: usize) -> Self {
+        let (allowance, is_exhausted) = (Cell::new(allowance as u64), Cell::new(false));
+        Self { cache: ReadCache::new(Box::new(file)), allowance, is_exhausted }
     }
 
-    pub fn from_bytes(bytes: Vec<u8>) -> Self {
-        Self::new(Cursor::new(bytes))
+    pub fn from_bytes(bytes: Vec<u8>, allowance: usize) -> Self {
+        Self::new(Cursor::new(bytes), allowance)
+    }
+
+    fn spend(&self, size: u64) -> Result<(), ()> {
+        let left = self.allowance.get().checked_sub(size.saturating_add(READ_OVERHEAD));
+        if left.is_none() && !self.is_exhausted.replace(true) {
+            Limit::ProfileBinary.hit();
+        }
+        left.map(|left| self.allowance.set(left)).ok_or(())
     }
 }
 
@@ -42,13 +54,14 @@ impl<'a> ReadRef<'a> for &'a Source {
     }
 
     fn read_bytes_at(self, offset: u64, size: u64) -> Result<&'a [u8], ()> {
-        self.allowance.set(self.allowance.get().checked_sub(size).ok_or(())?);
+        self.spend(size)?;
         self.cache.read_bytes_at(offset, size)
     }
 
     fn read_bytes_at_until(self, range: Range<u64>, delimiter: u8) -> Result<&'a [u8], ()> {
+        self.spend(0)?;
         let bytes = self.cache.read_bytes_at_until(range, delimiter)?;
-        self.allowance.set(self.allowance.get().checked_sub(bytes.len() as u64).ok_or(())?);
+        self.allowance.set(self.allowance.get().saturating_sub(bytes.len() as u64));
         Ok(bytes)
     }
 }
@@ -89,6 +102,11 @@ impl<'a> Elf<'a> {
             headers,
             sections: header.sections(ENDIAN, source).unwrap_or_default(),
         })
+    }
+
+    /// The bytes that may still be read, of this file or of one that stands in for a part of it.
+    pub fn allowance(&self) -> usize {
+        self.source.allowance.get() as usize
     }
 
     pub fn segments(&self) -> impl Iterator<Item = Segment> {
@@ -142,7 +160,7 @@ impl<'a> Elf<'a> {
     }
 
     /// The symbols that it defines, from `.symtab` if it has one and from `.dynsym` if not.
-    pub fn symbols(&self) -> impl Iterator<Item = Symbol<'a>> {
+    pub fn symbols(&self) -> impl Iterator<Item = Symbol<'a>> + Clone {
         self.table(if self.has_full_symbols() { elf::SHT_SYMTAB } else { elf::SHT_DYNSYM })
     }
 
@@ -150,7 +168,7 @@ impl<'a> Elf<'a> {
         self.table(elf::SHT_DYNSYM)
     }
 
-    fn table(&self, kind: u32) -> impl Iterator<Item = Symbol<'a>> {
+    fn table(&self, kind: u32) -> impl Iterator<Item = Symbol<'a>> + Clone {
         let read = || {
             let table = self.sections.iter().find(|section| section.sh_type(ENDIAN) == kind)?;
             let names = self.sections.section(table.link(ENDIAN)).ok()?;

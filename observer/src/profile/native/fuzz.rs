@@ -3,7 +3,7 @@
 use super::{
     elf::Source,
     module::{Module, Site},
-    perf_maps,
+    perf_map_file,
     registers::Registers,
     spaces::Mapping,
 };
@@ -11,7 +11,7 @@ use crate::profile::sampler::StackMemory;
 
 /// Reads an ELF file, and unwinds and names a spread of its addresses.
 pub fn parse_binary(bytes: &[u8]) {
-    let source = Source::from_bytes(bytes.to_vec());
+    let source = Source::from_bytes(bytes.to_vec(), 4 << 20);
     let Some(mut module) = Module::read(&source, "x".as_ref(), &[], None) else { return };
     let registers = Registers::from_saved(&[u64::MAX; _]);
     for address in (0..0x2000).step_by(61) {
@@ -24,5 +24,5 @@ pub fn parse_binary(bytes: &[u8]) {
 
 /// Reads a line of a perf map, or of `/proc/PID/maps`.
 pub fn parse_listing(line: &str) {
-    drop((perf_maps::parse(line), Mapping::parse(line.as_bytes(), 0)));
+    drop((perf_map_file::parse(line.as_bytes()), Mapping::parse(line.as_bytes(), 0)));
 }

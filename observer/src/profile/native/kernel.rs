@@ -13,6 +13,8 @@ use std::{
 /// kallsyms has no sizes. This keeps code that was loaded later from taking a distant name.
 const FUNCTION_SIZE_MAX: u64 = 64 << 10;
 const FRAMES_MAX: usize = 16_384;
+/// A distribution's kernel with its modules takes about half of this.
+const SYMBOLS_SIZE_MAX: usize = 16 << 20;
 
 pub const HIDDEN: &str = "kernel functions have no names, because /proc/kallsyms hides their \
     addresses: grant CAP_SYSLOG, and set kernel.kptr_restrict below 2";
@@ -24,7 +26,7 @@ pub struct Kernel {
 
 impl Kernel {
     pub fn read(procfs: &Path) -> Self {
-        let mut symbols = Symbols::default();
+        let mut symbols = Symbols::new(SYMBOLS_SIZE_MAX);
         if let Ok(file) = File::open(procfs.join("kallsyms")) {
             let (mut file, mut line) = (BufReader::with_capacity(64 << 10, file), String::new());
             while file.read_line(&mut line).is_ok_and(|len| len > 0) {

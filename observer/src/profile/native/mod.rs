@@ -9,6 +9,7 @@ pub mod fuzz;
 mod kernel;
 mod module;
 mod modules;
+mod perf_map_file;
 mod perf_maps;
 mod registers;
 mod spaces;
@@ -19,6 +20,7 @@ pub use spaces::Mapping;
 pub use unwind::Step;
 
 use super::{
+    budget::Budget,
     interpreters::{Interpreters, may_hold_interpreter},
     model::{Frame, Place, Profile, TRUNCATED},
     procs::Procs,
@@ -30,13 +32,20 @@ use modules::Modules;
 use perf_maps::PerfMaps;
 use registers::Registers;
 use spaces::{Backing, Space, Spaces};
-use std::{os::unix::ffi::OsStrExt, sync::Arc, time::Instant};
+use std::{
+    os::unix::ffi::OsStrExt,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 use symbols::Symbols;
 use unwind::Unwinder;
 
+/// A read that makes no progress for this long is left behind. The ring fills meanwhile.
+const FILE_PATIENCE: Duration = Duration::from_secs(1);
+
 const FILES_MISSED: &str = "some binaries could not be read, and their frames are shown as [NAME]: \
-    they were deleted or overwritten too soon, or the observer lacks CAP_SYS_PTRACE and \
-    CAP_DAC_READ_SEARCH";
+    they were deleted or overwritten too soon, their file system does not answer, there was no \
+    room for them within `max_memory`, or the observer lacks CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH";
 
 /// Turns ticks into frames.
 pub struct Stacks {
@@ -49,10 +58,11 @@ pub struct Stacks {
     /// Processes that have just mapped what may be an interpreter.
     candidates: Vec<u32>,
     steps: Vec<Step>,
+    budget: Budget,
 }
 
 impl Stacks {
-    pub fn new(procs: Procs, interpreters: Interpreters) -> Self {
+    pub fn new(procs: Procs, interpreters: Interpreters, budget: Budget) -> Self {
         let runs_interpreter = |pid: &u32| {
             let executable = procs.visit(*pid).and_then(|process| process.executable());
             executable.is_some_and(|path| may_hold_interpreter(&path))
@@ -61,11 +71,12 @@ impl Stacks {
             candidates: procs.pids().into_iter().filter(runs_interpreter).collect(),
             kernel: Kernel::read(&procs.procfs),
             procs,
-            spaces: Spaces::default(),
-            modules: Modules::new(),
-            perf_maps: PerfMaps::default(),
+            spaces: Spaces::new(budget.cache()),
+            modules: Modules::new(budget),
+            perf_maps: PerfMaps::new(budget.cache()),
             interpreters,
             steps: Vec::new(),
+            budget,
         };
         stacks.inspect_candidates();
         stacks
@@ -142,8 +153,17 @@ impl Stacks {
     /// No sample from before `time_ns` is still to come.
     pub fn expire(&mut self, time_ns: u64) {
         self.spaces.expire(time_ns);
-        self.modules.shrink(time_ns);
+        self.trim(time_ns);
         self.interpreters.expire(time_ns);
+    }
+
+    /// Brings what unwinding has added to the modules back within their budget.
+    pub fn trim(&mut self, time_ns: u64) {
+        self.modules.make_room(0, time_ns);
+    }
+
+    pub fn has_blocked_reads(&mut self) -> bool {
+        self.modules.has_blocked_reads() || self.perf_maps.has_blocked_reads()
     }
 
     /// What has gone wrong since the last call, in words for the user.
@@ -167,8 +187,8 @@ impl Stacks {
         while let Some(debuginfod) = &mut self.modules.debuginfod
             && let Some(build_id) = debuginfod.arrival(deadline)
         {
-            let mut symbols = Symbols::default();
-            debuginfod.add_cached(&mut symbols, &build_id);
+            let mut symbols = Symbols::new(self.budget.one_binary());
+            debuginfod.cache.add_symbols(&mut symbols, &build_id, self.budget.one_binary());
             symbols.seal();
             let rename = |frame: &Frame| {
                 let Place::Native { binary, address, stripped: true } = &frame.place else {
@@ -179,6 +199,7 @@ impl Stacks {
                 Some(Frame::native(binary, start, &name))
             };
             profiles.iter_mut().for_each(|profile| profile.rename(rename));
+            drop(symbols);
             self.modules.add_fetched(&build_id);
         }
     }

@@ -3,14 +3,16 @@
 use super::{
     cfi::{Cfi, Rule},
     debug_files,
-    debuginfod::Debuginfod,
+    debuginfod::Cache,
     elf::{Elf, Segment, Source},
     symbols::Symbols,
 };
-use crate::profile::{
-    interpreters::Runtime,
-    model::{Binary, Frame, printable},
-    procs::Root,
+use crate::{
+    host::files::Root,
+    profile::{
+        interpreters::Runtime,
+        model::{Binary, Frame, printable},
+    },
 };
 use foldhash::HashMap;
 use std::{path::Path, sync::Arc};
@@ -40,22 +42,25 @@ pub struct Module {
 }
 
 impl Module {
-    /// `None` if it is no ELF file. Debug files are looked for under `roots`.
+    /// `None` if it is no ELF file. Debug files are looked for under `roots`. It keeps no more
+    /// than `source` may read, and goes without the tables or symbols that would not fit.
     pub fn read(
         source: &Source,
         path: &Path,
         roots: &[Root],
-        debuginfod: Option<&Debuginfod>,
+        fetched: Option<&Cache>,
     ) -> Option<Self> {
         let elf = Elf::parse(source)?;
         let binary = Binary { path: printable(&path.to_string_lossy()), build_id: elf.build_id() };
-        let cfi = Cfi::read(&elf).unwrap_or_default();
+        let max_size = elf.allowance();
+        let cfi = Cfi::read(&elf, max_size).unwrap_or_default();
         let runtime = Runtime::detect(&elf);
-        let mut symbols = Symbols::default();
+        let mut symbols = Symbols::new(max_size.saturating_sub(cfi.size()));
         symbols.add_all(&elf);
         let has_symbols = elf.has_full_symbols()
             || debug_files::add_separate(&mut symbols, &elf, path, roots)
-            || debuginfod.is_some_and(|server| server.add_cached(&mut symbols, &binary.build_id))
+            || fetched
+                .is_some_and(|it| it.add_symbols(&mut symbols, &binary.build_id, elf.allowance()))
             || debug_files::add_embedded(&mut symbols, &elf).is_some();
         symbols.seal();
         Some(Self {
@@ -91,7 +96,7 @@ impl Module {
 
     pub fn site(&mut self, address: u64) -> (&Site, &Cfi) {
         if self.sites_size > SITES_SIZE_MAX {
-            (self.sites, self.sites_size) = Default::default();
+            self.forget_sites();
         }
         let site = self.sites.entry(address).or_insert_with(|| {
             let start = self.cfi.function_start(address);
@@ -108,9 +113,14 @@ impl Module {
     }
 
     /// Takes the symbols that a debuginfod server has sent.
-    pub fn add_fetched(&mut self, debuginfod: &Debuginfod) {
-        self.lacks_symbols &= !debuginfod.add_cached(&mut self.symbols, &self.binary.build_id);
+    pub fn add_fetched(&mut self, fetched: &Cache, allowance: usize) {
+        let build_id = &self.binary.build_id;
+        self.lacks_symbols &= !fetched.add_symbols(&mut self.symbols, build_id, allowance);
         self.symbols.seal();
+        self.forget_sites();
+    }
+
+    pub fn forget_sites(&mut self) {
         (self.sites, self.sites_size) = Default::default();
     }
 }

@@ -1,28 +1,42 @@
 //! Finds the file behind a mapping, and keeps a bounded set of the modules that were read.
 
 use super::{
+    FILE_PATIENCE,
     debuginfod::Debuginfod,
     elf::Source,
     module::Module,
     spaces::{Backing, Inode, MappedFile, Mapping},
 };
 use crate::{
-    host::clock::now_ns,
+    host::{
+        clock::now_ns,
+        file_worker::FileWorker,
+        files::{Located, Root},
+    },
+    limits::Limit,
     model::SECOND_NS,
-    profile::procs::{Located, Process, Procs, Root},
+    profile::{
+        budget::Budget,
+        procs::{Process, Procs},
+    },
 };
 use foldhash::HashMap;
 use std::{
     fs::{self, File},
     os::unix::fs::{FileExt, MetadataExt},
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::Arc,
     time::{Duration, SystemTime},
 };
 
-/// Past this many bytes, modules that have not been used lately are dropped.
-const SIZE_TARGET: usize = 40 << 20;
-/// Past this many, no more are read until some fall out of use. Dropping modules that are in use
-/// would mean reading them over and over.
-const SIZE_MAX: usize = 160 << 20;
+/// A small binary may have a large debug file, so this much room is made for any.
+const ROOM_WANTED: usize = 8 << 20;
+/// With less, no binary is read until some fall out of use. Dropping modules that are in use would
+/// mean reading them over and over.
+const ROOM_NEEDED: usize = 1 << 20;
+/// A file system with this many blocked files is taken for dead, and no other is tried.
+const BLOCKED_IN_DEVICE_MAX: usize = 4;
+const VDSO_MAX: usize = 1 << 20;
 const LATELY_NS: u64 = 2 * SECOND_NS;
 const MODULES_MAX: usize = 512;
 const SIGHTINGS_MAX: usize = 512;
@@ -65,24 +79,36 @@ pub struct Modules {
     modules: HashMap<Version, Option<Box<Module>>>,
     /// What each file held when it was last looked at, and when that was.
     sightings: HashMap<Inode, (Version, u64)>,
+    files: FileWorker<Inode>,
+    budget: Budget,
     /// How many times a file could not be found, or there was no room for it.
     pub misses: u64,
 }
 
 impl Modules {
-    pub fn new() -> Self {
-        let debuginfod = Debuginfod::from_environment();
-        Self { debuginfod, modules: <_>::default(), sightings: <_>::default(), misses: 0 }
+    pub fn new(budget: Budget) -> Self {
+        let (debuginfod, files) = (Debuginfod::from_environment(), FileWorker::new(FILE_PATIENCE));
+        let (modules, sightings, misses) = Default::default();
+        Self { debuginfod, modules, sightings, files, budget, misses }
     }
 
-    pub fn all(&mut self) -> impl Iterator<Item = &mut Module> {
+    fn all(&mut self) -> impl Iterator<Item = &mut Module> {
         self.modules.values_mut().flatten().map(|module| &mut **module)
     }
 
+    fn size(&mut self) -> usize {
+        self.all().map(|module| module.size()).sum()
+    }
+
+    pub fn has_blocked_reads(&mut self) -> bool {
+        self.files.stuck().next().is_some()
+    }
+
     pub fn add_fetched(&mut self, build_id: &str) {
-        let modules = self.modules.values_mut().flatten();
-        for module in modules.filter(|module| module.binary.build_id == build_id) {
-            self.debuginfod.as_ref().inspect(|debuginfod| module.add_fetched(debuginfod));
+        let Some(cache) = self.debuginfod.as_ref().map(|it| it.cache.clone()) else { return };
+        let allowance = self.budget.one_binary();
+        for module in self.all().filter(|module| module.binary.build_id == build_id) {
+            module.add_fetched(&cache, allowance);
         }
     }
 
@@ -96,9 +122,17 @@ impl Modules {
         let version = match &mapping.backing {
             Backing::Anonymous => return None,
             Backing::Vdso => Some(Version::VDSO),
-            Backing::File(file) => {
-                *file.version.get_or_init(|| self.identify(procs, witnesses, mapping, file))
-            }
+            Backing::File(file) => match file.version.get() {
+                Some(version) => *version,
+                None => {
+                    let version = self.identify(procs, witnesses, mapping, file);
+                    // A file that blocks now may answer later.
+                    if !self.is_blocked(file.inode) {
+                        let _ = file.version.set(version);
+                    }
+                    version
+                }
+            },
         };
         let is_ready = version.is_some_and(|version| {
             self.modules.contains_key(&version)
@@ -110,21 +144,47 @@ impl Modules {
         Some(module)
     }
 
+    fn is_blocked(&mut self, (device, inode, _): Inode) -> bool {
+        let mut in_device = self.files.stuck().filter(|blocked| blocked.0 == device);
+        in_device.clone().count() >= BLOCKED_IN_DEVICE_MAX || in_device.any(|it| it.1 == inode)
+    }
+
+    /// Finds the file behind `mapping`, and does `work` on it, where neither can hold up the
+    /// profile. `None` if either blocks.
+    fn with_file<T: Send + 'static>(
+        &mut self,
+        (procs, witnesses): (&Procs, Witnesses),
+        (mapping, file): (&Mapping, &Arc<MappedFile>),
+        work: impl FnOnce(&Procs, Option<(Located, Version)>) -> T + Send + 'static,
+    ) -> Option<T> {
+        if self.is_blocked(file.inode) {
+            return None;
+        }
+        let (procs, mapping, file) = (procs.clone(), mapping.clone(), file.clone());
+        self.files.run(file.inode, move || work(&procs, find(&procs, witnesses, &mapping, &file)))
+    }
+
     /// What the file held when it was mapped. One look serves all that mapped it before.
     fn identify(
         &mut self,
         procs: &Procs,
         witnesses: Witnesses,
         mapping: &Mapping,
-        file: &MappedFile,
+        file: &Arc<MappedFile>,
     ) -> Option<Version> {
         let last = self.sightings.get(&file.inode).copied();
         let version = match last {
             Some((version, seen_ns)) if seen_ns >= file.mapped_ns => version,
             _ => {
                 let seen_ns = now_ns();
-                let found = find(procs, witnesses, mapping, file).map(|(_, version)| version);
-                let version = found.or(last.map(|(version, _)| version))?;
+                let found = match last {
+                    // Short processes ask this many times a second, of a file that has answered.
+                    Some(_) => find(procs, witnesses, mapping, file),
+                    None => {
+                        self.with_file((procs, witnesses), (mapping, file), |_, found| found)?
+                    }
+                };
+                let version = found.map(|found| found.1).or(last.map(|(version, _)| version))?;
                 if self.sightings.len() >= SIGHTINGS_MAX {
                     self.sightings.clear();
                 }
@@ -143,19 +203,28 @@ impl Modules {
         version: Version,
         time_ns: u64,
     ) -> Option<()> {
-        if self.shrink(time_ns) > SIZE_MAX {
-            return None;
-        }
         let module = match &mapping.backing {
             Backing::File(file) => {
-                let (found, _) =
-                    find(procs, witnesses, mapping, file).filter(|f| f.1 == version)?;
-                let own_root = witnesses.iter().find_map(|pid| visit(procs, *pid)?.root());
-                let roots: Vec<Root> = own_root.into_iter().chain(procs.host_root()).collect();
-                let source = Source::new(found.open().ok()?);
-                Module::read(&source, &file.path, &roots, self.debuginfod.as_ref())
+                let wanted = (version.size as usize).clamp(ROOM_WANTED, self.budget.one_binary());
+                let room = self.make_room(wanted, time_ns).min(self.budget.one_binary());
+                Limit::ProfileBinaries.allows(room >= ROOM_NEEDED).then_some(())?;
+                let cache = self.debuginfod.as_ref().map(|debuginfod| debuginfod.cache.clone());
+                let path = file.path.clone();
+                let read = move |procs: &Procs, found: Option<(Located, Version)>| {
+                    let source =
+                        Source::new(found.filter(|it| it.1 == version)?.0.open().ok()?, room);
+                    let own_root = witnesses.iter().find_map(|pid| visit(procs, *pid)?.root());
+                    let roots: Vec<Root> = own_root.into_iter().chain(procs.host_root()).collect();
+                    // A file that a parser panics on is as good as one that is not ELF.
+                    let read = || Module::read(&source, &path, &roots, cache.as_ref());
+                    Some(catch_unwind(AssertUnwindSafe(read)).ok().flatten())
+                };
+                self.with_file((procs, witnesses), (mapping, file), read)??
             }
-            _ => Module::read(&Source::from_bytes(own_vdso()?), "[vdso]".as_ref(), &[], None),
+            _ => {
+                let source = Source::from_bytes(own_vdso()?, VDSO_MAX);
+                Module::read(&source, "[vdso]".as_ref(), &[], None)
+            }
         };
         if let (Some(module), Some(debuginfod)) = (&module, &mut self.debuginfod)
             && module.lacks_symbols
@@ -166,10 +235,11 @@ impl Modules {
         Some(())
     }
 
-    /// Drops the modules that were used longest ago, as far as needed. Returns the size left.
-    pub fn shrink(&mut self, time_ns: u64) -> usize {
-        let mut size: usize = self.all().map(|module| module.size()).sum();
-        while size > SIZE_TARGET || self.modules.len() >= MODULES_MAX {
+    /// Drops modules that are out of use, the oldest first, until `wanted` bytes are free. Returns
+    /// how many are.
+    pub fn make_room(&mut self, wanted: usize, time_ns: u64) -> usize {
+        let (mut size, max_size) = (self.size(), self.budget.binaries());
+        while size + wanted > max_size || self.modules.len() >= MODULES_MAX {
             let used_ns = |module: &Option<Box<Module>>| module.as_ref().map_or(0, |m| m.used_ns);
             let ages = self.modules.iter().map(|(version, module)| (*version, used_ns(module)));
             let Some((oldest, used_ns)) = ages.min_by_key(|(_, used_ns)| *used_ns) else { break };
@@ -178,7 +248,11 @@ impl Modules {
             }
             size -= self.modules.remove(&oldest).flatten().map_or(0, |module| module.size());
         }
-        size
+        if !Limit::ProfileBinaries.allows(size <= max_size) {
+            self.all().for_each(Module::forget_sites);
+            size = self.size();
+        }
+        max_size.saturating_sub(size)
     }
 }
 

@@ -1,7 +1,12 @@
 //! Names generated code from `/tmp/perf-PID.map`, where JIT compilers list it for perf.
 
+use super::{
+    FILE_PATIENCE,
+    perf_map_file::{MapFile, Search},
+};
 use crate::{
-    host::clock::now_ns,
+    host::{clock::now_ns, file_worker::FileWorker, files::Located},
+    limits::Limit,
     model::SECOND_NS,
     profile::{
         model::{Frame, Place},
@@ -11,34 +16,70 @@ use crate::{
 use foldhash::HashMap;
 use observer_common::{Image, Key};
 use std::{
-    collections::BTreeMap,
-    io::{Read, Seek, SeekFrom},
     os::unix::fs::MetadataExt,
     sync::{Arc, LazyLock},
 };
 
+/// Each holds a file descriptor.
 const PROCESSES_MAX: usize = 256;
-/// Bytes that are kept of one map, and of all of them.
-const MAP_MAX: u64 = 8 << 20;
-const ALL_MAPS_MAX: u64 = 16 << 20;
+/// The bytes of maps that may be parsed at once, and then each second: for each process, and
+/// beyond that for all of them together.
+const OWN_RATE: (u64, u64) = (1 << 20, 256 << 10);
+const SHARED_RATE: (u64, u64) = (256 << 20, 16 << 20);
 
 static UNNAMED: LazyLock<Arc<Frame>> = LazyLock::new(|| Frame::new("[jit]", Place::Generated));
 
+/// A token bucket of bytes.
+#[derive(Default)]
+struct Allowance {
+    spent: u64,
+    at_ns: u64,
+}
+
+impl Allowance {
+    fn left(&mut self, (burst, per_second): (u64, u64), time_ns: u64) -> u64 {
+        let seconds = time_ns.saturating_sub(self.at_ns) / SECOND_NS;
+        self.spent = self.spent.saturating_sub(seconds * per_second);
+        self.at_ns += seconds * SECOND_NS;
+        burst.saturating_sub(self.spent)
+    }
+}
+
+/// What a search has found for one address.
+#[derive(Clone, Default)]
+struct Answer {
+    frame: Option<Arc<Frame>>,
+    /// The length of the file then.
+    searched_len: u64,
+}
+
 #[derive(Default)]
 struct PerfMap {
-    /// By start, with the end.
-    functions: BTreeMap<u64, (u64, Arc<Frame>)>,
-    read_bytes: u64,
-    read_ns: u64,
+    file: Option<MapFile>,
+    answers: HashMap<u64, Answer>,
+    answers_size: usize,
+    allowance: Allowance,
+    refreshed_ns: u64,
     used_ns: u64,
 }
 
-#[derive(Default)]
 pub struct PerfMaps {
     maps: HashMap<(Key, Image), PerfMap>,
+    files: FileWorker<Key>,
+    allowance: Allowance,
+    max_size: usize,
 }
 
 impl PerfMaps {
+    pub fn new(max_size: usize) -> Self {
+        let (maps, allowance) = Default::default();
+        Self { maps, files: FileWorker::new(FILE_PATIENCE), allowance, max_size }
+    }
+
+    pub fn has_blocked_reads(&mut self) -> bool {
+        self.files.stuck().next().is_some()
+    }
+
     pub fn frame(
         &mut self,
         procs: &Procs,
@@ -48,60 +89,117 @@ impl PerfMaps {
     ) -> Arc<Frame> {
         let map = self.maps.entry(process).or_default();
         map.used_ns = time_ns;
-        // The file only grows, and a later line overrides an earlier one for the same address.
-        let patience =
-            if map.find(address).is_some() || map.read_bytes == 0 { SECOND_NS } else { 0 };
-        let is_due = map.read_ns == 0 || time_ns > map.read_ns + patience;
-        if is_due {
-            map.read_more(procs, process.0.pid);
-        }
-        let frame = map.find(address).unwrap_or(&UNNAMED).clone();
-        if is_due {
+        let known = map.answers.get(&address).cloned().unwrap_or_default();
+        // Code that has no name yet may have got one just before this sample.
+        let patience = if known.frame.is_some() || map.file.is_none() { SECOND_NS } else { 0 };
+        let is_due = map.refreshed_ns == 0 || time_ns > map.refreshed_ns + patience;
+        let frame = if is_due || map.file.as_ref().is_some_and(|it| it.len != known.searched_len) {
+            let frame = self.look_up(procs, process, address, is_due, time_ns);
             self.shrink();
+            frame
+        } else {
+            known.frame
+        };
+        frame.unwrap_or_else(|| UNNAMED.clone())
+    }
+
+    fn look_up(
+        &mut self,
+        procs: &Procs,
+        process: (Key, Image),
+        address: u64,
+        refresh: bool,
+        time_ns: u64,
+    ) -> Option<Arc<Frame>> {
+        if self.files.stuck().any(|blocked| *blocked == process.0) {
+            return None;
         }
+        let mut map = self.maps.remove(&process)?;
+        let own = map.allowance.left(OWN_RATE, time_ns);
+        let granted = own + self.allowance.left(SHARED_RATE, time_ns);
+        let mut left = granted;
+        if refresh || !map.search(address, false, &mut left) {
+            let procs = procs.clone();
+            (map, left) = self.files.run(process.0, move || {
+                if refresh {
+                    map.refresh(&procs, process.0.pid);
+                }
+                map.search(address, true, &mut left);
+                (map, left)
+            })?;
+        }
+        map.allowance.spent += own.min(granted - left);
+        self.allowance.spent += (granted - left).saturating_sub(own);
+        let frame = map.answers.get(&address).and_then(|answer| answer.frame.clone());
+        self.maps.insert(process, map);
         frame
     }
 
+    /// Drops the maps that were used longest ago if there are too many, and the largest if they
+    /// take too much. A dropped map is opened again when it is next needed.
     fn shrink(&mut self) {
-        while self.maps.len() > PROCESSES_MAX
-            || self.maps.values().map(|map| map.read_bytes).sum::<u64>() > ALL_MAPS_MAX
-        {
-            let oldest = self.maps.iter().min_by_key(|(_, map)| map.used_ns).map(|(key, _)| *key);
-            self.maps.retain(|key, _| Some(*key) != oldest);
+        loop {
+            let maps = self.maps.iter();
+            let excess = if self.maps.len() > PROCESSES_MAX {
+                maps.min_by_key(|(_, map)| map.used_ns)
+            } else if self.maps.values().map(PerfMap::size).sum::<usize>() > self.max_size {
+                maps.max_by_key(|(_, map)| map.size())
+            } else {
+                None
+            };
+            let Some((&process, _)) = excess else { return };
+            Limit::ProfilePerfMaps.hit();
+            self.maps.remove(&process);
         }
     }
 }
 
 impl PerfMap {
-    fn find(&self, address: u64) -> Option<&Arc<Frame>> {
-        let (_, (end, frame)) = self.functions.range(..=address).next_back()?;
-        (address < *end).then_some(frame)
+    fn size(&self) -> usize {
+        self.answers_size + self.file.as_ref().map_or(0, MapFile::size)
     }
 
-    fn read_more(&mut self, procs: &Procs, pid: u32) -> Option<()> {
-        self.read_ns = now_ns();
-        let process = procs.visit(pid)?;
-        let path = format!("/tmp/perf-{}.map", process.own_pid()?);
-        let found = process.root()?.locate(path.as_ref())?;
-        // Anyone can write in /tmp.
-        let owner = found.metadata.uid();
-        if owner != 0 && owner != process.open("stat").ok()?.metadata().ok()?.uid() {
-            return None;
+    /// The file stays open, so it still gives names after its process has gone.
+    fn refresh(&mut self, procs: &Procs, pid: u32) {
+        self.refreshed_ns = now_ns();
+        let is_other = |found: &Located| self.file.as_ref().is_none_or(|file| !file.is(found));
+        let other = locate(procs, pid).filter(is_other).and_then(|found| MapFile::open(&found));
+        let is_replaced = other.is_some();
+        self.file = other.or(self.file.take());
+        if self.file.as_mut().is_some_and(|file| !file.refresh() || is_replaced) {
+            (self.answers, self.answers_size) = Default::default();
         }
-        let (mut file, mut text) = (found.open().ok()?, Vec::new());
-        file.seek(SeekFrom::Start(self.read_bytes)).ok()?;
-        file.take(MAP_MAX - self.read_bytes).read_to_end(&mut text).ok()?;
-        let whole_lines = &text[..=text.iter().rposition(|byte| *byte == b'\n')?];
-        self.read_bytes += whole_lines.len() as u64;
-        self.functions.extend(String::from_utf8_lossy(whole_lines).lines().filter_map(parse));
-        Some(())
+    }
+
+    /// Brings the answer for `address` up to date. Says whether that was possible within `may_read`.
+    fn search(&mut self, address: u64, may_read: bool, allowance: &mut u64) -> bool {
+        let Some(file) = &mut self.file else { return true };
+        let answer = self.answers.entry(address).or_insert_with(|| {
+            self.answers_size += 2 * size_of::<(u64, Answer)>();
+            Answer::default()
+        });
+        if answer.searched_len == file.len {
+            return true;
+        }
+        match file.search(address, answer.searched_len, may_read, allowance) {
+            Search::NeedsRead => return false,
+            Search::OutOfAllowance => return true,
+            Search::Absent => {}
+            Search::Found(frame) => {
+                self.answers_size += frame.size();
+                self.answers_size -= answer.frame.replace(frame).map_or(0, |old| old.size());
+            }
+        }
+        answer.searched_len = file.len;
+        true
     }
 }
 
-pub fn parse(line: &str) -> Option<(u64, (u64, Arc<Frame>))> {
-    let mut fields = line.splitn(3, ' ');
-    let mut hex = || u64::from_str_radix(fields.next()?.trim_start_matches("0x"), 16).ok();
-    let (start, size) = (hex()?, hex()?);
-    let name = fields.next().filter(|name| !name.is_empty())?;
-    Some((start, (start.checked_add(size)?, Frame::new(name, Place::Generated))))
+fn locate(procs: &Procs, pid: u32) -> Option<Located> {
+    let process = procs.visit(pid)?;
+    let path = format!("/tmp/perf-{}.map", process.own_pid()?);
+    let found = process.root()?.locate(path.as_ref())?;
+    // Anyone can write in /tmp.
+    let owner = found.metadata.uid();
+    (owner == 0 || owner == process.open("stat").ok()?.metadata().ok()?.uid()).then_some(found)
 }

@@ -1,6 +1,7 @@
 //! The names of a binary's functions, by address.
 
-use super::elf::{Elf, READ_MAX, Symbol};
+use super::elf::{Elf, Symbol};
+use crate::limits::Limit;
 use std::borrow::Cow;
 
 struct Entry {
@@ -12,17 +13,23 @@ struct Entry {
     name_at: u32,
 }
 
-#[derive(Default)]
 pub struct Symbols {
     /// In order, and one for each address, once `seal` has been called.
     entries: Vec<Entry>,
     names: Vec<u8>,
+    max_size: usize,
 }
 
 impl Symbols {
+    pub fn new(max_size: usize) -> Self {
+        // An entry has 32 bits for the place of its name.
+        Self { entries: Vec::new(), names: Vec::new(), max_size: max_size.min(u32::MAX as usize) }
+    }
+
+    /// Leaves it out if there is no room.
     pub fn add(&mut self, symbol: &Symbol) {
         let name = symbol.name;
-        if !symbol.is_code || (self.names.len() + name.len()) as u64 > READ_MAX {
+        if !symbol.is_code || self.size() + size_of::<Entry>() + name.len() > self.max_size {
             return;
         }
         let underscores = name.iter().take_while(|byte| **byte == b'_').count().min(3) as u16;
@@ -40,8 +47,19 @@ impl Symbols {
         self.names.extend_from_slice(&name[..name_len.into()]);
     }
 
+    /// Adds none if they do not all fit. Names can overlap in a file, so they may far outgrow it.
     pub fn add_all(&mut self, elf: &Elf) {
-        elf.symbols().for_each(|symbol| self.add(&symbol));
+        let functions = elf.symbols().filter(|symbol| symbol.is_code);
+        let (mut count, mut names) = (0, 0);
+        let fits = functions.clone().all(|symbol| {
+            (count, names) = (count + 1, names + symbol.name.len());
+            self.size() + count * size_of::<Entry>() + names <= self.max_size
+        });
+        if Limit::ProfileBinary.allows(fits) {
+            self.entries.reserve_exact(count);
+            self.names.reserve_exact(names);
+            functions.for_each(|symbol| self.add(&symbol));
+        }
     }
 
     pub fn seal(&mut self) {
@@ -115,7 +133,7 @@ mod tests {
 
     #[test]
     fn prefers_the_public_alias_and_never_a_neighbour() {
-        let mut symbols = Symbols::default();
+        let mut symbols = Symbols::new(4096);
         for (name, address, size) in [("__libc_f", 16, 8), ("f", 16, 8), ("label", 32, 0)] {
             let name = name.as_bytes();
             symbols.add(&Symbol { name, address, size, is_code: true, is_local: false });

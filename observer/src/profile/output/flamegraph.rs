@@ -1,22 +1,37 @@
 //! A searchable flamegraph, as SVG.
 
-use super::folded;
+use super::{TooLarge, folded, within};
 use crate::profile::model::{Place, Profile};
 use anyhow::Result;
 use foldhash::HashMap;
 use inferno::flamegraph::{Options, TextTruncateDirection, from_lines};
+use std::io::Write;
+
+/// What inferno keeps for each box, even one that is too narrow to draw, in a vector that doubles.
+const BOX_BYTES: usize = 128;
 
 const EMPTY: &str = r#"<svg xmlns="http://www.w3.org/2000/svg" width="600" height="60">
 <text x="10" y="35" font-family="sans-serif">No samples: nothing that was selected used the CPU.</text>
 </svg>
 "#;
 
-pub fn flamegraph(profile: &Profile) -> Result<Vec<u8>> {
+pub(super) fn write(
+    profile: &Profile,
+    max_memory: usize,
+    output: &mut impl Write,
+) -> Result<Result<(), TooLarge>> {
     if profile.ticks() == 0 {
-        return Ok(EMPTY.into());
+        return Ok(Ok(output.write_all(EMPTY.as_bytes())?));
+    }
+    let text_size = folded::lines_size(profile);
+    if let too_large @ Err(_) = within(max_memory, text_size) {
+        return Ok(too_large);
     }
     let hottest = hottest_lines(profile);
-    let text = folded::with_lines(profile, |name, file, _| hottest[&(name, file)].1);
+    let lines = folded::lines(profile, |name, file, _| hottest[&(name, file)].1);
+    if let too_large @ Err(_) = within(max_memory, text_size + BOX_BYTES * boxes(&lines)) {
+        return Ok(too_large);
+    }
 
     let mut options = Options::default();
     options.title = "On-CPU time".into();
@@ -30,9 +45,17 @@ pub fn flamegraph(profile: &Profile) -> Result<Vec<u8>> {
     options.deterministic = true;
     options.min_width = 0.02;
     options.text_truncate_direction = TextTruncateDirection::Right;
-    let mut svg = Vec::new();
-    from_lines(&mut options, text.lines(), &mut svg)?;
-    Ok(svg)
+    Ok(Ok(from_lines(&mut options, lines.iter().map(String::as_str), output)?))
+}
+
+/// Each of the sorted `lines` adds a box for every frame after those that it shares with the last.
+fn boxes(lines: &[String]) -> usize {
+    let previous = [""].into_iter().chain(lines.iter().map(String::as_str));
+    let new_boxes = |(line, previous): (&String, &str)| {
+        let shared = line.split(';').zip(previous.split(';')).take_while(|(a, b)| a == b).count();
+        line.split(';').count() - shared
+    };
+    lines.iter().zip(previous).map(new_boxes).sum()
 }
 
 /// The ticks and number of each method's hottest line. A box for each line would cut a method

@@ -1,14 +1,35 @@
 //! Folded stacks: `service_name;cmd subcmd;outermost;…;leaf COUNT`.
 
+use super::{TooLarge, within};
 use crate::profile::model::{Frame, Place, Profile, printable};
-use std::{collections::BTreeMap, fmt::Write};
+use std::{
+    collections::BTreeMap,
+    io::{self, Write},
+};
 
-pub fn folded(profile: &Profile) -> String {
-    with_lines(profile, |_, _, line| line)
+/// What a line takes in memory besides its text.
+const LINE_OVERHEAD: usize = 64;
+
+pub(super) fn write(
+    profile: &Profile,
+    max_memory: usize,
+    output: &mut impl Write,
+) -> io::Result<Result<(), TooLarge>> {
+    let fits = within(max_memory, lines_size(profile));
+    if fits.is_ok() {
+        lines(profile, |_, _, line| line).iter().try_for_each(|line| writeln!(output, "{line}"))?;
+    }
+    Ok(fits)
 }
 
-/// `choose` gives the line to show for a method, from its name, its file and its real line.
-pub fn with_lines(profile: &Profile, choose: impl Fn(&str, &str, u32) -> u32) -> String {
+/// The memory that [`lines`] takes. Text repeats every name, so this can be many times the size of
+/// the profile.
+pub fn lines_size(profile: &Profile) -> usize {
+    profile.stacks().map(|(stack, _)| stack.text_size() + LINE_OVERHEAD).sum()
+}
+
+/// In order. `choose` gives the line to show for a method, from its name, its file and its real line.
+pub fn lines(profile: &Profile, choose: impl Fn(&str, &str, u32) -> u32) -> Vec<String> {
     let mut lines = BTreeMap::<String, u64>::new();
     for (stack, ticks) in profile.stacks() {
         let labels = &stack.labels;
@@ -17,10 +38,7 @@ pub fn with_lines(profile: &Profile, choose: impl Fn(&str, &str, u32) -> u32) ->
         let parts: Vec<String> = parts.iter().map(|part| part.replace(';', ":")).collect();
         *lines.entry(unambiguous(parts.join(";"))).or_default() += ticks;
     }
-    lines.into_iter().fold(String::new(), |mut text, (line, ticks)| {
-        let _ = writeln!(text, "{line} {ticks}");
-        text
-    })
+    lines.into_iter().map(|(line, ticks)| [line, ticks.to_string()].join(" ")).collect()
 }
 
 fn text(frame: &Frame, choose: impl Fn(&str, &str, u32) -> u32) -> String {
@@ -53,13 +71,17 @@ fn unambiguous(mut line: String) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::profile::model::tests::stack;
+    use crate::profile::{
+        model::tests::stack,
+        output::{Format, tests::rendered},
+    };
     use std::time::Duration;
 
     #[test]
     fn names_cannot_forge_frames_lines_or_counts() {
         let mut profile = Profile::new(Duration::from_millis(1), 4096);
         profile.add(&stack("# a;b", &["x;y\nz 9\x1b[2J", "leaf 500"]), 3);
-        assert_eq!(folded(&profile), "_ a:b;# a:b;x:y\\nz 9\\u{1b}[2J;leaf_500 3\n");
+        let folded = String::from_utf8(rendered(Format::Folded, &profile, 4096)).unwrap();
+        assert_eq!(folded, "_ a:b;# a:b;x:y\\nz 9\\u{1b}[2J;leaf_500 3\n");
     }
 }

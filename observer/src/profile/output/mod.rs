@@ -7,15 +7,34 @@ mod summary;
 
 pub use summary::summary;
 
-use super::Profile;
-use anyhow::{Context, Result, bail};
-use std::{borrow::Cow, io::Write, path::Path};
+use super::model::Profile;
+use crate::limits::Limit;
+use anyhow::{Context, Result, ensure};
+use flate2::{Compression, bufread::GzDecoder, write::GzEncoder};
+use serde::{Deserialize, Serialize};
+use std::{
+    io::{self, BufWriter, Write},
+    path::Path,
+};
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Format {
     Flamegraph,
     Pprof,
     Folded,
+}
+
+/// A profile in one format. It is gzipped whatever the format, so that it is cheap to keep.
+pub struct Rendered {
+    pub format: Format,
+    pub gzip: Vec<u8>,
+}
+
+/// A rendering would pass a limit, by this factor.
+struct TooLarge(f64);
+
+fn within(limit: usize, size: usize) -> Result<(), TooLarge> {
+    if size <= limit { Ok(()) } else { Err(TooLarge(size as f64 / limit as f64)) }
 }
 
 impl Format {
@@ -34,27 +53,62 @@ impl Format {
         Self::ALL.into_iter().find(|format| name.ends_with(format.extension().as_bytes()))
     }
 
-    /// To stay within `max_size`, the rarest stacks are counted as `[other]`.
-    pub fn render(self, profile: &Profile, max_size: u64) -> Result<Vec<u8>> {
-        let max_size = max_size as usize;
-        let text_size =
-            |profile: &Profile| profile.stacks().map(|s| s.0.text_size()).sum::<usize>();
-        let mut profile = Cow::Borrowed(profile);
+    /// Returns gzip. To keep the file within `max_size`, and the work within `max_memory`, the
+    /// rarest stacks are counted as `[other]`.
+    pub fn render(
+        self,
+        mut profile: Profile,
+        max_size: usize,
+        max_memory: usize,
+    ) -> Result<Vec<u8>> {
         loop {
-            let stacks = profile.stacks().len();
-            // Text repeats every name, so it can be many times the size of the profile.
-            let bytes = match self {
-                Self::Pprof => pprof::pprof(&profile)?,
-                _ if stacks > 1 && text_size(&profile) > 2 * max_size => None,
-                Self::Flamegraph => Some(flamegraph::flamegraph(&profile)?),
-                Self::Folded => Some(folded::folded(&profile).into_bytes()),
+            let mut output = BufWriter::new(Gzip::new(self, max_size));
+            let written = match self {
+                Self::Pprof => pprof::write(&profile, max_memory, &mut output)?,
+                Self::Flamegraph => flamegraph::write(&profile, max_memory, &mut output)?,
+                Self::Folded => folded::write(&profile, max_memory, &mut output)?,
             };
-            match bytes.filter(|bytes| bytes.len() <= max_size) {
-                Some(bytes) => return Ok(bytes),
-                None if stacks > 1 => profile.to_mut().fold_rare(stacks * 3 / 4),
-                None => bail!("a single stack is larger than max_size: raise it"),
-            }
+            let Gzip { encoder, len, .. } = output.into_inner().map_err(|e| e.into_error())?;
+            let mut gzip = encoder.finish()?;
+            let len = if self == Self::Pprof { gzip.len() } else { len };
+            let Err(TooLarge(factor)) = written.and(within(max_size, len)) else {
+                gzip.shrink_to_fit();
+                return Ok(gzip);
+            };
+            let stacks = profile.stacks().len();
+            ensure!(stacks > 1, "a single stack is larger than max_size: raise it");
+            Limit::ProfileOutput.hit();
+            profile.fold_rare(((stacks as f64 / factor) as usize).clamp(1, stacks * 7 / 8));
         }
+    }
+}
+
+/// Compresses up to `max_len` bytes, and only counts the rest.
+struct Gzip {
+    encoder: GzEncoder<Vec<u8>>,
+    len: usize,
+    max_len: usize,
+}
+
+impl Gzip {
+    fn new(format: Format, max_size: usize) -> Self {
+        // A pprof file is the gzip itself.
+        let max_len = if format == Format::Pprof { usize::MAX } else { max_size };
+        Self { encoder: GzEncoder::new(Vec::new(), Compression::fast()), len: 0, max_len }
+    }
+}
+
+impl Write for Gzip {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.len += bytes.len();
+        if self.len <= self.max_len {
+            self.encoder.write_all(bytes)?;
+        }
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
 
@@ -65,9 +119,25 @@ pub fn draft_in(folder: &Path) -> Result<tempfile::NamedTempFile> {
 }
 
 /// Fills `draft` and renames it to `path`, so that nobody sees half a profile.
-pub fn publish(mut draft: tempfile::NamedTempFile, bytes: &[u8], path: &Path) -> Result<()> {
-    let written = draft.write_all(bytes).and_then(|()| draft.as_file().sync_all());
+pub fn publish(mut draft: tempfile::NamedTempFile, profile: &Rendered, path: &Path) -> Result<()> {
+    let written = match profile.format {
+        Format::Pprof => draft.write_all(&profile.gzip),
+        _ => io::copy(&mut GzDecoder::new(&profile.gzip[..]), &mut draft).map(drop),
+    };
     written
+        .and_then(|()| draft.as_file().sync_all())
         .and_then(|()| draft.persist(path).map(drop).map_err(|error| error.error))
         .with_context(|| format!("cannot write {}", path.display()))
+}
+
+#[cfg(test)]
+pub mod tests {
+    use super::*;
+
+    /// Without its gzip.
+    pub fn rendered(format: Format, profile: &Profile, max_size: usize) -> Vec<u8> {
+        let (gzip, mut plain) = (format.render(profile.clone(), max_size, 64 << 20), Vec::new());
+        io::copy(&mut GzDecoder::new(&gzip.unwrap()[..]), &mut plain).unwrap();
+        plain
+    }
 }

@@ -1,12 +1,12 @@
 //! Gzipped `profile.proto`, as `go tool pprof`, Parca and Pyroscope read it.
 
+use super::{TooLarge, within};
 use crate::{
     model::{Labels, Name},
     profile::model::{self, Binary, Frame, Place, printable},
 };
 use anyhow::Result;
-use flate2::{Compression, write::GzEncoder};
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use prost::Message;
 use std::{io::Write, time::UNIX_EPOCH};
 
@@ -14,16 +14,26 @@ use std::{io::Write, time::UNIX_EPOCH};
 const SAMPLES_MAX: usize = 16_000;
 const BYTES_MAX: usize = 4 << 20;
 
-/// `None` if the profile is past those limits.
-pub fn pprof(profile: &model::Profile) -> Result<Option<Vec<u8>>> {
-    let message =
-        (profile.stacks().len() <= SAMPLES_MAX).then(|| Builder::default().build(profile));
-    let Some(message) = message.filter(|message| message.encoded_len() <= BYTES_MAX) else {
-        return Ok(None);
-    };
-    let mut gzip = GzEncoder::new(Vec::new(), Compression::fast());
-    gzip.write_all(&message.encode_to_vec())?;
-    Ok(Some(gzip.finish()?))
+/// Writes the message, which the caller compresses.
+pub(super) fn write(
+    profile: &model::Profile,
+    max_memory: usize,
+    output: &mut impl Write,
+) -> Result<Result<(), TooLarge>> {
+    let frames = || profile.stacks().flat_map(|(stack, _)| stack.frames.iter());
+    // A frame's name is in the message and in the table of strings, and it has several entries.
+    let distinct: usize = frames().collect::<HashSet<_>>().iter().map(|it| 3 * it.size()).sum();
+    let fits = within(SAMPLES_MAX, profile.stacks().len())
+        .and(within(max_memory, distinct + size_of::<u64>() * frames().count()));
+    if fits.is_err() {
+        return Ok(fits);
+    }
+    let message = Builder::default().build(profile);
+    let fits = within(BYTES_MAX, message.encoded_len());
+    if fits.is_ok() {
+        output.write_all(&message.encode_to_vec())?;
+    }
+    Ok(fits)
 }
 
 fn pairs(labels: &Labels) -> impl Iterator<Item = (&str, &Name)> {
@@ -236,7 +246,10 @@ struct Function {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::profile::model::tests::stack;
+    use crate::profile::{
+        model::tests::stack,
+        output::{Format, tests::rendered},
+    };
     use std::time::Duration;
 
     #[test]
@@ -246,10 +259,7 @@ mod tests {
             profile.add(&stack("big", &["main", &format!("{index:0>400}")]), 1);
         }
         profile.add(&stack("big", &["main", "hot"]), 500);
-        let gzip = crate::profile::output::Format::Pprof.render(&profile, 1 << 30).unwrap();
-        let mut plain = flate2::write::GzDecoder::new(Vec::new());
-        plain.write_all(&gzip).unwrap();
-        let message = Profile::decode(&plain.finish().unwrap()[..]).unwrap();
+        let message = Profile::decode(&rendered(Format::Pprof, &profile, 1 << 30)[..]).unwrap();
         assert!(message.sample.len() <= SAMPLES_MAX && message.encoded_len() <= BYTES_MAX);
         assert_eq!(message.sample.iter().map(|sample| sample.value[0]).sum::<i64>(), 20_500);
         assert!(message.string_table.contains(&"hot".into()));

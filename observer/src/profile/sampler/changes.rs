@@ -17,6 +17,8 @@ use std::{
 
 /// Per CPU. A short process leaves about 600 bytes.
 const JOURNAL_SIZE: usize = 256 << 10;
+/// With many CPUs each gets less, so that together they stay within this.
+const ALL_JOURNALS_SIZE: usize = 16 << 20;
 
 const RECORD_LOST: u32 = 2;
 const RECORD_COMM: u32 = 3;
@@ -97,8 +99,10 @@ impl Changes {
         if let Some(folder) = &folder {
             source.inode = folder.metadata()?.ino();
         }
+        let share = ALL_JOURNALS_SIZE / self.cpus.len().next_power_of_two();
+        let size = share.clamp(rustix::param::page_size(), JOURNAL_SIZE);
         for &cpu in &self.cpus {
-            let journal = Journal::open(cpu, folder.as_ref().map(AsFd::as_fd), JOURNAL_SIZE)
+            let journal = Journal::open(cpu, folder.as_ref().map(AsFd::as_fd), size)
                 .context(super::PERF_REFUSED)?;
             watch(&self.epoll, &journal)?;
             source.journals.push(journal);

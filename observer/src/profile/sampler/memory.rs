@@ -12,8 +12,9 @@ pub struct StackMemory {
 }
 
 impl StackMemory {
-    pub fn clear(&mut self) {
+    pub fn clear(&mut self, kept_bytes: usize) {
         self.bytes.clear();
+        self.bytes.shrink_to(kept_bytes);
         self.holes.clear();
     }
 

@@ -1,24 +1,25 @@
 //! Runs the sampling probe, and puts together what it sends.
 
 mod changes;
+mod clocks;
+mod maps;
 mod memory;
 mod perf;
+mod usercopy;
 
 #[cfg(any(test, fuzzing))]
 pub use changes::parse_journal;
 pub use changes::{Change, Changes};
+pub use clocks::Clocks;
+pub use maps::{Maps, share_maps};
 pub use memory::StackMemory;
+pub use usercopy::Reads;
 
 use crate::host::clock::now_ns;
-use anyhow::{Context, Result, anyhow, bail};
-use aya::{
-    Ebpf,
-    maps::{Array, Map, MapData, RingBuf},
-    programs::{PerfEvent, ProgramError, RawTracePoint, raw_trace_point::RawTracePointLink},
-};
+use anyhow::{Result, anyhow};
+use aya::maps::{Array, Map, MapData, RingBuf};
 use bytemuck::{Pod, try_pod_read_unaligned};
 use observer_common::{Chunk, Exec, Sample, Sampling, part};
-use perf::Clock;
 use rustix::event::epoll;
 use std::{
     os::fd::{AsFd, OwnedFd},
@@ -28,31 +29,19 @@ use std::{
 /// Past this many bytes a second, fewer ticks are sampled and each sample counts for more.
 const BYTES_PER_SECOND_MAX: u64 = 64 << 20;
 const STRIDE_MAX: u64 = 1000;
+const KEPT_BYTES: usize = 16 << 10;
 
 const PERF_REFUSED: &str = "cannot open a perf event: profiling needs CAP_PERFMON (CAP_SYS_ADMIN \
     if kernel.perf_event_paranoid is above 2), and a seccomp filter that allows perf_event_open";
 
-/// The verifier's log runs to hundreds of lines.
-fn refused(error: ProgramError) -> anyhow::Error {
-    tracing::debug!("{error}");
-    anyhow!(
-        "the kernel refused the sampler: it needs Linux 5.15 or later, CAP_BPF and CAP_PERFMON; \
-         --log.level=debug has more"
-    )
+pub fn online_cpus() -> Result<Vec<u32>> {
+    aya::util::online_cpus().map_err(|(file, error)| anyhow!("cannot read {file}: {error}"))
 }
 
 /// Edge-triggered, or a ring would be ready whenever it is not empty, and not only when it asks.
-fn watch(epoll: &OwnedFd, ring: impl AsFd) -> Result<()> {
+pub fn watch(epoll: &OwnedFd, ring: impl AsFd) -> Result<()> {
     let flags = epoll::EventFlags::IN | epoll::EventFlags::ET;
     Ok(epoll::add(epoll, ring, epoll::EventData::new_u64(0), flags)?)
-}
-
-/// A handle of our own on a map, so that dropping it gives back what it mapped.
-pub fn shared_map(ebpf: &Ebpf, name: &str) -> Result<MapData> {
-    let Some(Map::RingBuf(map) | Map::Array(map) | Map::HashMap(map)) = ebpf.map(name) else {
-        bail!("the probes have no map {name}");
-    };
-    Ok(MapData::from_fd(map.fd().as_fd().try_clone_to_owned()?)?)
 }
 
 /// All that was taken at one tick.
@@ -78,10 +67,17 @@ struct Parts {
     interpreted: Vec<u8>,
 }
 
+impl Parts {
+    /// With hundreds of CPUs, each cannot keep the room for the deepest stack that it has seen.
+    fn clear(&mut self) {
+        self.stack.clear(KEPT_BYTES);
+        self.interpreted.clear();
+        self.interpreted.shrink_to(KEPT_BYTES);
+    }
+}
+
 pub struct Sampler {
     ring: RingBuf<MapData>,
-    clocks: Vec<Clock>,
-    _exec_hook: RawTracePointLink,
     control: Array<MapData, [u8; size_of::<Sampling>()]>,
     sampling: Sampling,
     lost: Array<MapData, u64>,
@@ -93,38 +89,15 @@ pub struct Sampler {
 }
 
 impl Sampler {
-    pub fn online_cpus() -> Result<Vec<u32>> {
-        aya::util::online_cpus().map_err(|(file, error)| anyhow!("cannot read {file}: {error}"))
-    }
-
-    /// It starts out stopped.
-    pub fn open(ebpf: &mut Ebpf, cpus: &[u32], epoll: &OwnedFd) -> Result<Self> {
-        let sample: &mut PerfEvent =
-            ebpf.program_mut("sample").context("no sampler")?.try_into()?;
-        if sample.fd().is_err() {
-            sample.load().map_err(refused)?;
-        }
-        let program = sample.fd()?.as_fd();
-        let clocks = cpus.iter().map(|cpu| Clock::open(*cpu, program));
-        let clocks = clocks.collect::<Result<_, _>>().context(PERF_REFUSED)?;
-
-        let exec: &mut RawTracePoint =
-            ebpf.program_mut("sampler_exec").context("no exec hook")?.try_into()?;
-        if exec.fd().is_err() {
-            exec.load().map_err(refused)?;
-        }
-        let link = exec.attach("sched_process_exec")?;
-        let exec_hook = exec.take_link(link)?;
-
-        let samples = shared_map(ebpf, "SAMPLES")?;
+    /// Takes the maps `SAMPLES`, `SAMPLING` and `TICKS_LOST`. No clock may be running yet.
+    pub fn open(maps: [MapData; 3], reads: Reads, cpus: &[u32], epoll: &OwnedFd) -> Result<Self> {
+        let [samples, sampling, ticks_lost] = maps;
         watch(epoll, samples.fd())?;
         let mut sampler = Self {
             ring: Map::RingBuf(samples).try_into()?,
-            clocks,
-            _exec_hook: exec_hook,
-            control: Map::Array(shared_map(ebpf, "SAMPLING")?).try_into()?,
-            sampling: Sampling { session: now_ns(), stride: 1 },
-            lost: Map::Array(shared_map(ebpf, "TICKS_LOST")?).try_into()?,
+            control: Map::Array(sampling).try_into()?,
+            sampling: Sampling { session: now_ns(), stride: 1, reads: reads as u64 },
+            lost: Map::Array(ticks_lost).try_into()?,
             lost_seen: 0,
             parts: Vec::new(),
             bytes: 0,
@@ -132,29 +105,19 @@ impl Sampler {
         sampler
             .parts
             .resize_with(cpus.iter().max().map_or(0, |cpu| *cpu as usize + 1), <_>::default);
-        sampler.control.set(0, bytemuck::cast::<_, [u8; 16]>(sampler.sampling), 0)?;
+        sampler.control.set(0, bytemuck::cast::<_, [u8; _]>(sampler.sampling), 0)?;
         // An earlier session may have left both.
-        sampler.drain(u64::MAX, |_| ());
+        while sampler.next(u64::MAX, |_| ()) {}
         sampler.take_lost();
         Ok(sampler)
     }
 
-    pub fn set_period(&self, period: Duration) -> Result<()> {
-        Ok(self.clocks.iter().try_for_each(|clock| clock.set_period(period))?)
-    }
-
-    pub fn set_running(&self, running: bool) -> Result<()> {
-        Ok(self.clocks.iter().try_for_each(|clock| clock.set_running(running))?)
-    }
-
-    /// Hands over what waits in the ring, but stops after the first sample later than `until_ns`.
-    pub fn drain(&mut self, until_ns: u64, mut handle: impl FnMut(Record)) {
-        while let Some(record) = self.ring.next() {
-            self.bytes += record.len() as u64;
-            if receive(&mut self.parts, &record, &mut handle).is_some_and(|time| time > until_ns) {
-                return;
-            }
-        }
+    /// Takes one record from the ring, and hands it over if it is or completes a whole one. Says
+    /// whether to go on: not if the ring was empty, or after a sample later than `until_ns`.
+    pub fn next(&mut self, until_ns: u64, mut handle: impl FnMut(Record)) -> bool {
+        let Some(record) = self.ring.next() else { return false };
+        self.bytes += record.len() as u64;
+        receive(&mut self.parts, &record, &mut handle).is_none_or(|time_ns| time_ns <= until_ns)
     }
 
     /// The ticks that have not fitted in the ring since the last call.
@@ -168,7 +131,7 @@ impl Sampler {
         let stride = stride_for(std::mem::take(&mut self.bytes), elapsed, self.sampling.stride);
         if stride != std::mem::replace(&mut self.sampling.stride, stride) {
             tracing::debug!("sampling one tick in {stride}");
-            let _ = self.control.set(0, bytemuck::cast::<_, [u8; 16]>(self.sampling), 0);
+            let _ = self.control.set(0, bytemuck::cast::<_, [u8; _]>(self.sampling), 0);
         }
     }
 }
@@ -189,17 +152,17 @@ fn receive(parts: &mut [Parts], record: &[u8], handle: &mut impl FnMut(Record)) 
     fn parts_of(parts: &mut [Parts], cpu: u32, time_ns: u64) -> Option<&mut Parts> {
         let parts = parts.get_mut(cpu as usize)?;
         if std::mem::replace(&mut parts.time_ns, time_ns) != time_ns {
-            parts.stack.clear();
-            parts.interpreted.clear();
+            parts.clear();
         }
         Some(parts)
     }
     match *record.first()? {
         part::SAMPLE => {
             let (sample, kernel) = split::<Sample>(record)?;
-            let Parts { stack, interpreted, .. } = parts_of(parts, sample.cpu, sample.time_ns)?;
-            let kernel = kernel.as_chunks().0;
+            let parts = parts_of(parts, sample.cpu, sample.time_ns)?;
+            let (kernel, Parts { stack, interpreted, .. }) = (kernel.as_chunks().0, &*parts);
             handle(Record::Tick(Tick { sample: &sample, kernel, stack, interpreted }));
+            parts.clear();
             return Some(sample.time_ns);
         }
         part::EXEC => handle(Record::Exec(split(record)?.0)),

@@ -1,9 +1,12 @@
 //! Two busy cores, with and without back-to-back pprof requests.
 
 use crate::{median, probe_seconds};
-use observer_tests::{Cgroup, Daemon, Running, Sandbox, daemon, profile::config, program};
+use observer_tests::{
+    Cgroup, Daemon, Running, Sandbox, daemon, profile::config, program, status_mib,
+    truth::cpu_clock,
+};
 use std::{
-    env, fs, io,
+    env, io,
     sync::atomic::{AtomicBool, Ordering::Relaxed},
     thread,
     time::{Duration, Instant},
@@ -39,15 +42,8 @@ struct Window {
     in_load: f64,
 }
 
-#[expect(unsafe_code, reason = "rustix cannot read another process's clock")]
 fn daemon_seconds(daemon: &Daemon) -> f64 {
-    let (mut clock, mut time) = (0, libc::timespec { tv_sec: 0, tv_nsec: 0 });
-    // SAFETY: each call writes only the variable that it is given.
-    unsafe {
-        assert_eq!(libc::clock_getcpuclockid(daemon.pid() as i32, &mut clock), 0);
-        assert_eq!(libc::clock_gettime(clock, &mut time), 0);
-    }
-    time.tv_sec as f64 + time.tv_nsec as f64 / 1e9
+    daemon.pids().map(cpu_clock).sum()
 }
 
 fn window(daemon: &Daemon, unit: &Cgroup, load: &mut dyn FnMut() -> f64) -> Window {
@@ -92,9 +88,7 @@ fn measure(
             with.probes,
             slowdown(without.in_load, with.in_load),
         ]);
-        let status = fs::read_to_string(format!("/proc/{}/status", daemon.pid())).unwrap();
-        let peak_kib = status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap();
-        peak_mib = peak_mib.max(peak_kib.parse::<f64>().unwrap() / 1024.0);
+        peak_mib = peak_mib.max(daemon.pids().map(|pid| status_mib(pid, "VmHWM")).sum());
     }
     let [daemon, probes, in_load] =
         [0, 1, 2].map(|at| 100.0 * median(rounds.iter().map(|r| r[at])));

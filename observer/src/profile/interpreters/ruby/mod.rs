@@ -13,18 +13,12 @@ pub use library::Library;
 
 use super::Fallback;
 use crate::{
+    limits::Limit,
     model::SECOND_NS,
-    profile::{
-        model::Frame,
-        procs::Procs,
-        sampler::{Tick, shared_map},
-    },
+    profile::{model::Frame, procs::Procs, sampler::Tick},
 };
 use anyhow::Result;
-use aya::{
-    Ebpf,
-    maps::{self, Map, MapData},
-};
+use aya::maps::{self, Map, MapData};
 use bytemuck::cast;
 use foldhash::HashMap;
 use names::Names;
@@ -36,8 +30,6 @@ pub const FILE_PREFIXES: [&str; 2] = ["ruby", "libruby"];
 
 /// Each holds a file descriptor.
 const PROCESSES_MAX: usize = 256;
-/// Named frames that are kept, over all processes.
-const FRAMES_MAX: usize = 60_000;
 const IDLE_NS: u64 = 60 * SECOND_NS;
 /// Samples of a process that may pass before its first Ruby frame, without comment.
 const STARTUP_SAMPLES: u32 = 100;
@@ -73,6 +65,7 @@ struct Process {
     runtime: u32,
     memory: File,
     frames: HashMap<RubyFrame, Arc<Frame>>,
+    frames_size: usize,
     used_ns: u64,
 }
 
@@ -81,15 +74,18 @@ pub struct Rubies {
     instances: HashMap<Image, Instance>,
     processes: HashMap<Key, Process>,
     last_runtime: u32,
+    /// For the named frames of all processes.
+    max_frames_size: usize,
 }
 
 impl Rubies {
-    pub fn open(ebpf: &Ebpf) -> Result<Self> {
+    pub fn open(probes: MapData, max_frames_size: usize) -> Result<Self> {
         let mut rubies = Self {
-            probes: Map::HashMap(shared_map(ebpf, "RUBIES")?).try_into()?,
+            probes: Map::HashMap(probes).try_into()?,
             instances: HashMap::default(),
             processes: HashMap::default(),
             last_runtime: 0,
+            max_frames_size,
         };
         for earlier in rubies.probes.keys().collect::<Result<Vec<_>, _>>()? {
             rubies.probes.remove(&earlier)?;
@@ -102,7 +98,7 @@ impl Rubies {
         {
             return;
         }
-        if self.instances.len() >= RUBY_IMAGES_MAX {
+        if !Limit::ProfileRubyNames.allows(self.instances.len() < RUBY_IMAGES_MAX) {
             let oldest = self.instances.iter().min_by_key(|(_, instance)| instance.used_ns);
             self.unregister(oldest.map_or(image, |(oldest, _)| *oldest));
         }
@@ -159,6 +155,7 @@ impl Rubies {
             return Ok(Vec::new());
         }
 
+        make_room(&mut self.processes, self.max_frames_size);
         let process =
             process(&mut self.processes, procs, tick).ok_or(Fallback::Unreadable(NO_ACCESS))?;
         let objects = Objects { memory: &process.memory, layout };
@@ -187,9 +184,9 @@ impl Rubies {
                 return Ok(named.clone());
             }
             let named = names.frame(&frame).ok_or_else(|| failure(MOVED))?;
-            if process.frames.len() < FRAMES_MAX {
-                process.frames.insert(frame, named.clone());
-            }
+            // A table has up to twice the room that it needs.
+            process.frames_size += 2 * size_of::<RubyFrame>() + named.size();
+            process.frames.insert(frame, named.clone());
             Ok(named)
         });
         frames.collect()
@@ -197,12 +194,16 @@ impl Rubies {
 
     pub fn expire(&mut self, time_ns: u64) {
         self.processes.retain(|_, process| process.used_ns + IDLE_NS > time_ns);
-        while self.processes.values().map(|process| process.frames.len()).sum::<usize>()
-            >= FRAMES_MAX
-        {
-            let largest = self.processes.values_mut().max_by_key(|process| process.frames.len());
-            largest.into_iter().for_each(|process| process.frames = HashMap::default());
-        }
+    }
+}
+
+/// Forgets the names of the processes that have the most, until all take at most `max_size`.
+fn make_room(processes: &mut HashMap<Key, Process>, max_size: usize) {
+    while processes.values().map(|process| process.frames_size).sum::<usize>() > max_size
+        && let Some(largest) = processes.values_mut().max_by_key(|process| process.frames_size)
+    {
+        Limit::ProfileRubyNames.hit();
+        (largest.frames, largest.frames_size) = Default::default();
     }
 }
 
@@ -216,11 +217,12 @@ fn process<'a>(
     if processes.get(&key).is_none_or(|process| process.runtime != runtime) {
         let found = procs.visit(key.pid)?;
         let memory = found.open("mem").ok().filter(|_| found.image() == Some(tick.sample.image))?;
-        if processes.len() >= PROCESSES_MAX {
+        if !Limit::ProfileRubyNames.allows(processes.len() < PROCESSES_MAX) {
             let oldest = *processes.iter().min_by_key(|(_, process)| process.used_ns)?.0;
             processes.remove(&oldest);
         }
-        processes.insert(key, Process { runtime, memory, frames: HashMap::default(), used_ns: 0 });
+        let (frames, frames_size, used_ns) = Default::default();
+        processes.insert(key, Process { runtime, memory, frames, frames_size, used_ns });
     }
     let process = processes.get_mut(&key)?;
     process.used_ns = tick.sample.time_ns;

@@ -1,6 +1,8 @@
 //! A process that does what its arguments say, step by step: `workload burn 1 exec next burn 2`.
 #![expect(unsafe_code, reason = "it forks, and uses signals and raw threads")]
 
+mod hostile;
+
 use observer_tests::Rusage;
 use rustix::time::{ClockId, clock_gettime};
 use std::{
@@ -94,6 +96,11 @@ fn take(mut steps: Steps) {
             "exec" => panic!("{}", again(&next::<String>(rest)).args(steps).exec()),
             "spawn" => return spawn(next(rest), next(rest), &steps.collect::<Vec<_>>()),
             "tree" => return tree(next(rest)),
+            "exec-chains" => return hostile::exec_chains(next(rest), next(rest)),
+            "exec-chain" => hostile::exec_chain(next(rest)),
+            "varied-stacks" => hostile::varied_stacks(next(rest)),
+            "jit" => hostile::spin_in_generated_code(next(rest)),
+            "map-files" => hostile::map_files(next(rest), &next::<String>(rest)),
             "zombies" => zombies(next(rest)),
             "idle-children" => idle_children(next(rest)),
             "idle-threads" => drop(threads(next(rest), || {

@@ -1,0 +1,199 @@
+//! The daemon's handle on one helper process. It owns the clocks, so that sampling stops with the
+//! helper even if that cannot be made to exit.
+
+use super::{
+    protocol::{self, Reply, Request, Setup, Status, ToHelper},
+    supervisor,
+};
+use crate::{
+    engine::Handle,
+    profile::sampler::{self, Clocks},
+};
+use anyhow::{Context, Result, anyhow};
+use foldhash::HashMap;
+use std::{
+    net::Shutdown,
+    os::{fd::AsRawFd, unix::net::UnixStream},
+    sync::{
+        Arc, Mutex, MutexGuard, PoisonError, Weak,
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+        mpsc::{self, RecvTimeoutError, SyncSender},
+    },
+    time::{Duration, Instant},
+};
+
+/// What has been learnt is kept this long after the last capture, for a scraper's next request.
+const LINGER: Duration = Duration::from_secs(5);
+const SEND_PATIENCE: Duration = Duration::from_secs(10);
+/// For a helper that still gives signs of life.
+const CALL_PATIENCE: Duration = Duration::from_mins(2);
+
+/// How a capture is doing. The helper forgets the capture once this is dropped.
+#[derive(Default)]
+pub struct Progress {
+    pub id: u64,
+    pub period: Duration,
+    pub ticks: AtomicU64,
+    pub is_full: AtomicBool,
+    /// It takes no more samples.
+    pub is_over: AtomicBool,
+}
+
+/// All that goes with the helper.
+struct Running {
+    clocks: Clocks,
+    period: Duration,
+    captures: HashMap<u64, Weak<Progress>>,
+    calls: HashMap<u64, SyncSender<Result<Reply, String>>>,
+    last_id: u64,
+    needed_at: Instant,
+}
+
+impl Running {
+    fn is_sampling(&self) -> bool {
+        self.captures.values().filter_map(Weak::upgrade).any(|it| !it.is_over.load(Relaxed))
+    }
+}
+
+pub struct Helper {
+    socket: UnixStream,
+    sending: Mutex<()>,
+    /// Or why it has ended.
+    state: Mutex<Result<Running, String>>,
+    /// A call has waited too long, so the supervisor is to end it.
+    pub(super) is_overdue: AtomicBool,
+}
+
+impl Helper {
+    /// The supervisor ends it if it and this process together come near `max_memory`.
+    pub fn start(engine: &Handle, mut setup: Setup, max_memory: u64) -> Result<Arc<Self>> {
+        let (clocks, maps) = {
+            let mut ebpf = engine.ebpf.lock().unwrap_or_else(PoisonError::into_inner);
+            (Clocks::open(&mut ebpf)?, sampler::share_maps(&ebpf)?)
+        };
+        setup.maps = maps.each_ref().map(AsRawFd::as_raw_fd);
+        let (socket, theirs) = UnixStream::pair()?;
+        socket.set_write_timeout(Some(SEND_PATIENCE))?;
+        let (period, captures, calls, last_id) = Default::default();
+        let running =
+            Running { clocks, period, captures, calls, last_id, needed_at: Instant::now() };
+        let (sending, is_overdue) = Default::default();
+        let helper = Arc::new(Self { socket, sending, state: Mutex::new(Ok(running)), is_overdue });
+        supervisor::start(helper.clone(), engine.clone(), (theirs, maps), max_memory)?;
+        helper.send(&setup)?;
+        Ok(helper)
+    }
+
+    fn state(&self) -> MutexGuard<'_, Result<Running, String>> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn while_running<T>(&self, act: impl FnOnce(&mut Running) -> Result<T>) -> Result<T> {
+        act(self.state().as_mut().map_err(|why| anyhow!("{why}"))?)
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.state().is_err()
+    }
+
+    pub fn capture_count(&self) -> usize {
+        let live = |running: &Running| running.captures.values().filter_map(Weak::upgrade).count();
+        self.state().as_ref().map_or(0, live)
+    }
+
+    /// Keeps the helper for one more capture, which gets `period` unless another is sampling.
+    pub fn join(&self, period: Duration) -> Result<Arc<Progress>> {
+        self.while_running(|running| {
+            if period != running.period && !running.is_sampling() {
+                running.clocks.set_period(period)?;
+                running.period = period;
+            }
+            running.last_id += 1;
+            let (id, period) = (running.last_id, running.period);
+            let progress = Arc::new(Progress { id, period, ..Progress::default() });
+            running.captures.insert(id, Arc::downgrade(&progress));
+            Ok(progress)
+        })
+    }
+
+    /// Starts or stops the clocks, as the captures need.
+    pub fn update_clocks(&self) -> Result<()> {
+        self.while_running(|running| running.clocks.set_running(running.is_sampling()))
+    }
+
+    pub fn call(&self, request: Request) -> Result<Reply> {
+        let (reply, answer) = mpsc::sync_channel(1);
+        let id = self.while_running(|running| {
+            running.last_id += 1;
+            running.calls.insert(running.last_id, reply);
+            Ok(running.last_id)
+        })?;
+        // If this fails, the supervisor is about to learn why.
+        let _ = self.send(&ToHelper::Call(id, request));
+        loop {
+            match answer.recv_timeout(CALL_PATIENCE) {
+                Ok(reply) => return reply.map_err(|error| anyhow!(error)),
+                Err(RecvTimeoutError::Timeout) => self.is_overdue.store(true, Relaxed),
+                Err(RecvTimeoutError::Disconnected) => {
+                    return self.while_running(|_| None.context("the helper did not answer"));
+                }
+            }
+        }
+    }
+
+    pub(super) fn socket(&self) -> &UnixStream {
+        &self.socket
+    }
+
+    pub(super) fn send(&self, message: &impl serde::Serialize) -> Result<()> {
+        let _turn = self.sending.lock().unwrap_or_else(PoisonError::into_inner);
+        // Nothing can follow half a message.
+        protocol::send(&self.socket, message).inspect_err(|_| self.is_overdue.store(true, Relaxed))
+    }
+
+    pub(super) fn deliver(&self, call: u64, reply: Result<Reply, String>) {
+        if let Some(caller) = self.state().as_mut().ok().and_then(|it| it.calls.remove(&call)) {
+            let _ = caller.send(reply);
+        }
+    }
+
+    pub(super) fn note(&self, status: &Status) {
+        let Ok(running) = &mut *self.state() else { return };
+        if status.is_busy {
+            running.needed_at = Instant::now();
+        }
+        for (id, ticks, is_full) in &status.captures {
+            if let Some(progress) = running.captures.get(id).and_then(Weak::upgrade) {
+                progress.ticks.store(*ticks, Relaxed);
+                progress.is_full.store(*is_full, Relaxed);
+            }
+        }
+    }
+
+    /// Lets go of the captures that were dropped. Ends the helper once it has been idle for long
+    /// enough, and says whether it goes on.
+    pub(super) fn tidy(&self) -> bool {
+        let mut state = self.state();
+        let Ok(running) = &mut *state else { return false };
+        if !running.captures.is_empty() {
+            running.needed_at = Instant::now();
+        } else if running.needed_at.elapsed() > LINGER {
+            *state = Err("the helper was idle".into());
+            return false;
+        }
+        let dropped = running.captures.extract_if(|_, progress| progress.strong_count() == 0);
+        let dropped: Vec<u64> = dropped.map(|(id, _)| id).collect();
+        if !dropped.is_empty() && !running.is_sampling() {
+            let _ = running.clocks.set_running(false);
+        }
+        drop(state);
+        dropped.into_iter().for_each(|id| _ = self.send(&ToHelper::Forget(id)));
+        true
+    }
+
+    /// Closes the clocks, and fails every call with `why`.
+    pub(super) fn end(&self, why: String) {
+        *self.state() = Err(why);
+        let _ = self.socket.shutdown(Shutdown::Both);
+    }
+}

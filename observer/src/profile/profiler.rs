@@ -1,0 +1,187 @@
+//! Starts and finishes profiles, which a helper process takes.
+
+use super::{
+    Filter, Reads,
+    budget::Budget,
+    helper::{Helper, Progress, Reply, Request, Setup},
+    output::{Format, Rendered},
+};
+use crate::{config, engine::Handle, host::clock::now_ns, probe};
+use anyhow::{Result, bail};
+use std::{
+    collections::BTreeSet,
+    fmt,
+    sync::{Arc, Mutex, PoisonError, atomic::Ordering::Relaxed},
+    thread,
+    time::{Duration, SystemTime},
+};
+
+pub const CAPTURES_MAX: usize = 8;
+const LOGGED_MAX: usize = 64;
+const DEFAULT_MEMORY: u64 = 256 << 20;
+const FETCH_POLL: Duration = Duration::from_millis(50);
+
+/// [`CAPTURES_MAX`] captures are running already.
+#[derive(Debug)]
+pub struct Busy;
+
+impl fmt::Display for Busy {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{CAPTURES_MAX} profiles are being taken already: try again when one has ended")
+    }
+}
+
+impl std::error::Error for Busy {}
+
+/// A capture that overlaps another shares its `frequency` and `max_memory`.
+#[derive(Clone, Copy)]
+pub struct Settings {
+    pub frequency: u32,
+    /// Of its stacks in memory, and of each rendering.
+    pub max_size: u64,
+    /// Of this process and the helper together.
+    pub max_memory: Option<u64>,
+}
+
+impl From<&config::Profile> for Settings {
+    fn from(config: &config::Profile) -> Self {
+        let max_memory = config.max_memory.map(|size| size.0);
+        Self { frequency: config.frequency, max_size: config.max_size.0, max_memory }
+    }
+}
+
+pub struct Profiler {
+    engine: Handle,
+    options: probe::Options,
+    reads: Reads,
+    /// The latest, which may have ended.
+    helper: Mutex<Option<Arc<Helper>>>,
+    logged: Mutex<BTreeSet<String>>,
+}
+
+impl Profiler {
+    /// Costs nothing until a capture starts. `options` are those that `engine` was started with.
+    pub fn new(engine: &Handle, options: &probe::Options, reads: Reads) -> Arc<Self> {
+        let (helper, logged) = Default::default();
+        Arc::new(Self { engine: engine.clone(), options: options.clone(), reads, helper, logged })
+    }
+
+    /// Blocks.
+    pub fn start(&self, filter: Filter, settings: Settings) -> Result<Capture> {
+        let start = || {
+            let (helper, progress) = self.join_helper(settings)?;
+            let max_size = settings.max_size as usize;
+            let (capture, period) = (progress.id, progress.period);
+            helper.call(Request::Start { capture, filter, period, max_size })?;
+            helper.update_clocks()?;
+            Ok(Capture { helper, progress, engine: self.engine.clone() })
+        };
+        counting_failure(&self.engine, start())
+    }
+
+    fn join_helper(&self, settings: Settings) -> Result<(Arc<Helper>, Arc<Progress>)> {
+        let period = Duration::from_secs(1) / settings.frequency;
+        let mut latest = self.helper.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(helper) = &*latest {
+            if helper.capture_count() >= CAPTURES_MAX {
+                bail!(Busy);
+            } else if let Ok(progress) = helper.join(period) {
+                return Ok((helper.clone(), progress));
+            }
+        }
+        let max_memory = settings.max_memory.unwrap_or(DEFAULT_MEMORY.max(16 * settings.max_size));
+        let setup = Setup::new(&self.options, self.reads, Budget(max_memory as usize / 2));
+        let helper = latest.insert(Helper::start(&self.engine, setup, max_memory)?);
+        Ok((helper.clone(), helper.join(period)?))
+    }
+
+    /// A scraper would have the same warning logged every few seconds.
+    pub(super) fn log_once(&self, warning: &str) {
+        let mut logged = self.logged.lock().unwrap_or_else(PoisonError::into_inner);
+        if logged.len() < LOGGED_MAX && logged.insert(warning.into()) {
+            tracing::warn!("{warning}");
+        }
+    }
+}
+
+fn counting_failure<T>(engine: &Handle, result: Result<T>) -> Result<T> {
+    result.inspect_err(|_| _ = engine.profiling.failures.fetch_add(1, Relaxed))
+}
+
+/// A profile that is being taken. Dropping it cancels it, without blocking.
+pub struct Capture {
+    helper: Arc<Helper>,
+    progress: Arc<Progress>,
+    engine: Handle,
+}
+
+impl Capture {
+    pub fn ticks(&self) -> u64 {
+        self.progress.ticks.load(Relaxed)
+    }
+
+    /// Whether it has reached its size, so that new stacks count as `[other]`.
+    pub fn is_full(&self) -> bool {
+        self.progress.is_full.load(Relaxed)
+    }
+
+    /// Whether the helper is gone, so that [`Self::finish`] can only say why.
+    pub fn has_failed(&self) -> bool {
+        self.helper.has_ended()
+    }
+
+    fn call(&self, request: Request) -> Result<Reply> {
+        counting_failure(&self.engine, self.helper.call(request))
+    }
+
+    /// Blocks. While `is_patient`, it also waits for symbols that debuginfod is sending.
+    pub fn finish(self, is_patient: impl Fn() -> bool) -> Result<Finished> {
+        let (capture, ended_ns) = (self.progress.id, now_ns());
+        self.progress.is_over.store(true, Relaxed);
+        // If the clocks cannot be stopped, they are closed with the helper.
+        let _ = self.helper.update_clocks();
+        for attempt in 0.. {
+            let Reply::Finished { started, ticks, notes, is_fetching } =
+                self.call(Request::Finish { capture, ended_ns })?
+            else {
+                break;
+            };
+            if !(is_fetching && is_patient()) {
+                return Ok(Finished { capture: self, started, ticks, notes });
+            } else if attempt == 0 {
+                tracing::warn!("waiting for symbols from debuginfod: Ctrl-C goes on without them");
+            }
+            thread::sleep(FETCH_POLL);
+        }
+        bail!(WRONG_REPLY)
+    }
+}
+
+const WRONG_REPLY: &str = "the profiler's helper gave the wrong answer: please report this";
+
+/// A whole profile. The helper keeps its stacks until this is dropped.
+pub struct Finished {
+    capture: Capture,
+    pub started: SystemTime,
+    pub ticks: u64,
+    /// What the reader should know, such as why some frames are missing.
+    pub notes: BTreeSet<String>,
+}
+
+impl Finished {
+    /// Blocks.
+    pub fn render(&self, format: Format) -> Result<Rendered> {
+        match self.capture.call(Request::Render { capture: self.capture.progress.id, format })? {
+            Reply::Rendered { gzip, .. } => Ok(Rendered { format, gzip }),
+            _ => bail!(WRONG_REPLY),
+        }
+    }
+
+    /// Blocks.
+    pub fn summary(&self) -> Result<String> {
+        match self.capture.call(Request::Summarise { capture: self.capture.progress.id })? {
+            Reply::Summary(summary) => Ok(summary),
+            _ => bail!(WRONG_REPLY),
+        }
+    }
+}
