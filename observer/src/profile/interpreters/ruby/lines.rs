@@ -12,8 +12,24 @@ const DIRECT_BYTES: u64 = DIRECT / 9 * 8;
 const BLOCK_BITS: u64 = 512;
 const BLOCK_BYTES: u64 = 80;
 
-/// `None` if `pc` is not in `body`: JIT code does not keep it up to date.
+/// A body starts with its kind, of which there are about ten.
+const KINDS_MAX: u32 = 32;
+/// No file is longer.
+const LINE_MAX: u32 = 1 << 20;
+
+/// 0 if it is not known, and `None` if `body` has been freed.
+///
+/// During a compaction, Ruby 3.1 frees a body well before it clears the object that owns it. What
+/// gives that away is the pointers that the allocator writes over the start of each freed part.
 pub fn line(objects: &Objects, body: u64, pc: u64) -> Option<u32> {
+    let line = stored_line(objects, body, pc).unwrap_or(0);
+    let is_intact = line.unsigned_abs() < LINE_MAX && objects.half_word(body)? < KINDS_MAX;
+    // Code that is evaluated can claim a negative line.
+    is_intact.then_some(line.max(0) as u32)
+}
+
+/// `None` if `pc` is not in `body`: JIT code does not keep it up to date.
+fn stored_line(objects: &Objects, body: u64, pc: u64) -> Option<i32> {
     let (len, code) =
         (objects.half_word(body.wrapping_add(4))?, objects.word(body.wrapping_add(8))?);
     let position = pc.checked_sub(code).map(|bytes| bytes / 8).filter(|at| *at <= len.into())?;
@@ -27,8 +43,7 @@ pub fn line(objects: &Objects, body: u64, pc: u64) -> Option<u32> {
             .filter(|at| *at < count.into())?,
     };
     let line = objects.half_word(entries.wrapping_add(index * objects.layout.line_entry_size))?;
-    // Code that is evaluated can claim a negative one.
-    u32::try_from(line as i32).ok()
+    Some(line as i32)
 }
 
 /// How many runs start at or before `position`.

@@ -31,7 +31,7 @@ impl Names<'_> {
         let [_, base_label, _] = objects.words(location)?;
         let (label, base) = (objects.string(frame.label)?, objects.string(base_label)?);
         let file = objects.string(frame.path)?;
-        let line = lines::line(objects, frame.body, frame.pc).unwrap_or(0);
+        let line = lines::line(objects, frame.body, frame.pc)?;
         // If all is still as it was at the tick, so is what was read in between. Addresses alone
         // do not show that: those of freed code are soon used again.
         let ([flags, _, body], [_, base_now, label_now]) =
