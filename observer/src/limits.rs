@@ -51,11 +51,11 @@ static HITS: [AtomicU64; NAMES.len()] = [const { AtomicU64::new(0) }; _];
 
 impl Limit {
     pub fn hit(self) {
-        self.hit_times(1);
+        HITS[self as usize].fetch_add(1, Relaxed);
     }
 
-    pub fn hit_times(self, times: usize) {
-        HITS[self as usize].fetch_add(times as u64, Relaxed);
+    pub fn hits(self) -> u64 {
+        HITS[self as usize].load(Relaxed)
     }
 
     /// Returns `fits`, and counts a hit if that is false.

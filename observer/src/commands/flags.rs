@@ -55,7 +55,7 @@ pub struct Probing {
     #[arg(long, value_name = "SIZE", default_value = "4MiB", value_parser = ring_size)]
     ring_size: u32,
     /// Processes that the kernel keeps an entry for; further ones are named less exactly
-    #[arg(long, value_name = "COUNT", default_value_t = 32_768, value_parser = clap::value_parser!(u32).range(16..=4_194_304))]
+    #[arg(long, value_name = "COUNT", default_value_t = probe::DEFAULT_MAX_PROCESSES, value_parser = clap::value_parser!(u32).range(16..=4_194_304))]
     max_processes: u32,
     #[command(flatten)]
     pub host: Host,

@@ -20,9 +20,11 @@ use std::{
     os::fd::{AsFd, OwnedFd},
     sync::{
         Arc,
-        mpsc::{self, Receiver, Sender, SyncSender},
+        atomic::{AtomicUsize, Ordering::Relaxed},
+        mpsc::{self, Receiver, Sender, SyncSender, TrySendError},
     },
-    time::Duration,
+    thread,
+    time::{Duration, Instant},
 };
 
 /// Most are command lines, of up to 4 KiB each.
@@ -79,8 +81,23 @@ impl Mailbox {
     /// A message to an engine that has stopped is dropped, and with it its reply channel.
     pub fn send(&self, message: Message) {
         if self.messages.send(message).is_ok() {
-            let _ = rustix::io::write(&self.bell, &1u64.to_ne_bytes());
+            self.ring_bell();
         }
+    }
+
+    /// The same, but it drops the message if there is no room by `deadline`.
+    fn send_by(&self, mut message: Message, deadline: Instant) {
+        while let Err(TrySendError::Full(unsent)) = self.messages.try_send(message)
+            && Instant::now() < deadline
+        {
+            message = unsent;
+            thread::sleep(Duration::from_millis(1));
+        }
+        self.ring_bell();
+    }
+
+    fn ring_bell(&self) {
+        let _ = rustix::io::write(&self.bell, &1u64.to_ne_bytes());
     }
 }
 
@@ -106,6 +123,7 @@ pub struct Handle {
     mailbox: Mailbox,
     pressure: SyncSender<PressureRequest>,
     paths: Paths,
+    series_limit: Arc<AtomicUsize>,
     /// For programs beyond accounting's.
     pub ebpf: SharedEbpf,
     pub profiling: Arc<Profiling>,
@@ -117,13 +135,20 @@ impl Handle {
         pressure: SyncSender<PressureRequest>,
         options: &probe::Options,
         ebpf: SharedEbpf,
+        series_limit: usize,
     ) -> Self {
-        Self { mailbox, pressure, paths: options.paths.clone(), ebpf, profiling: Arc::default() }
+        let (paths, series_limit) = (options.paths.clone(), Arc::new(series_limit.into()));
+        Self { mailbox, pressure, paths, series_limit, ebpf, profiling: Arc::default() }
+    }
+
+    /// `[series] max` of the config in force.
+    pub fn series_limit(&self) -> usize {
+        self.series_limit.load(Relaxed)
     }
 
     fn call<T>(&self, message: impl FnOnce(Sender<T>) -> Message) -> Result<T> {
         let (reply, answer) = mpsc::channel();
-        self.mailbox.send(message(reply));
+        self.mailbox.send_by(message(reply), Instant::now() + ENGINE_PATIENCE);
         answer.recv_timeout(ENGINE_PATIENCE).ok().context("accounting has stopped")
     }
 
@@ -152,6 +177,7 @@ impl Handle {
     pub fn reload(&self, reload: Reload) -> Result<()> {
         let limits = reload.config.series;
         self.call(|reply| Message::Reload { reload, reply })??;
+        self.series_limit.store(limits.max, Relaxed);
         let _ = self.pressure.try_send(PressureRequest::Limits(limits));
         Ok(())
     }

@@ -81,7 +81,7 @@ pub fn start(options: Options) -> Result<Handle> {
     let max_text_bytes = contexts::MAX_TEXT_BYTES * if finished.is_some() { 8 } else { 1 };
     let rules = Rules::new(config.clone());
     let contexts = Contexts::new(rules, &probe.paths, &mailbox, pressure.clone(), max_text_bytes);
-    let handle = Handle::new(mailbox, pressure, &probe, probes.ebpf.clone());
+    let handle = Handle::new(mailbox, pressure, &probe, probes.ebpf.clone(), config.series.max);
     let max_tracked = (probe.max_processes as usize / 4 * 5).max(MIN_TRACKED);
     let mut engine = Engine {
         processes: Processes::new(rustix::param::page_size() as u64, max_tracked),

@@ -18,7 +18,7 @@ type Job = Box<dyn FnOnce() + Send>;
 
 /// `K` says what each piece of work was about.
 pub struct FileWorker<K> {
-    /// Work that uses no CPU time for this long is blocked.
+    /// Work that is on a CPU for under a hundredth of this time is blocked, or as good as.
     patience: Duration,
     idle: Option<(Sender<Job>, JoinHandle<()>)>,
     stuck: Vec<(K, JoinHandle<()>)>,
@@ -47,7 +47,7 @@ impl<K> FileWorker<K> {
         let (jobs, thread) = self.idle.take().or_else(start_thread)?;
         let (reply, answer) = mpsc::sync_channel(1);
         jobs.send(Box::new(move || drop(reply.send(work())))).ok()?;
-        let (began, mut used) = (Instant::now(), None);
+        let (began, mut used) = (Instant::now(), None::<Duration>);
         // The first wait is short, and only fixes the CPU time to compare with.
         let mut wait = self.patience / 10;
         while began.elapsed() < MAX_TIME {
@@ -60,7 +60,7 @@ impl<K> FileWorker<K> {
                 Err(RecvTimeoutError::Timeout) => {}
             }
             let now = cpu_time(&thread);
-            if used.replace(now) == Some(now) {
+            if used.replace(now).is_some_and(|before| now < before + self.patience / 100) {
                 break;
             }
             wait = self.patience;
@@ -79,7 +79,7 @@ fn start_thread() -> Option<(Sender<Job>, JoinHandle<()>)> {
 }
 
 #[expect(unsafe_code, reason = "rustix has no clock for another thread")]
-fn cpu_time(thread: &JoinHandle<()>) -> (i64, i64) {
+fn cpu_time(thread: &JoinHandle<()>) -> Duration {
     let (mut clock, mut time) = (0, libc::timespec { tv_sec: 0, tv_nsec: 0 });
     // SAFETY: the thread has not been joined, and each call fills only the variable it is given.
     unsafe {
@@ -87,7 +87,7 @@ fn cpu_time(thread: &JoinHandle<()>) -> (i64, i64) {
             libc::clock_gettime(clock, &mut time);
         }
     }
-    (time.tv_sec, time.tv_nsec)
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
 
 #[cfg(test)]

@@ -18,7 +18,7 @@ use tokio::{
 const MAX_OPEN: usize = 256;
 /// Each holds a page in memory until its client has read it.
 const MAX_SENDING: usize = 24;
-/// What those pages may take in all. The newest is sent whatever its size.
+/// What those pages may take in all, besides the newest.
 const MAX_SENDING_BYTES: usize = 16 << 20;
 /// A new connection gets this long to ask for something before it can be closed to make room.
 const GRACE: Duration = Duration::from_millis(100);
@@ -82,15 +82,15 @@ impl Connections {
         })
     }
 
-    /// Closes connections until there is room for one more page, of `bytes`.
-    fn make_room_for_page(&self, bytes: usize) {
+    /// Closes connections until there is room for one more page.
+    fn make_room_for_page(&self) {
         loop {
             let all: Vec<_> = self.list().iter().filter_map(Weak::upgrade).collect();
             let held = all.iter().map(|connection| match connection.phase.borrow().0 {
                 Phase::Sending(bytes) => bytes,
                 _ => 0,
             });
-            let fits = held.sum::<usize>() + bytes <= MAX_SENDING_BYTES;
+            let fits = held.sum::<usize>() <= MAX_SENDING_BYTES;
             let is_sending = |phase| matches!(phase, Phase::Sending(_));
             let excess = self.excess(if fits { MAX_SENDING - 1 } else { 0 }, is_sending);
             let Some(excess) = excess else { return };
@@ -122,8 +122,8 @@ impl Connections {
 
 impl Connection {
     pub fn enter(&self, phase: Phase) {
-        if let Phase::Sending(bytes) = phase {
-            self.all.make_room_for_page(bytes);
+        if let Phase::Sending(_) = phase {
+            self.all.make_room_for_page();
         }
         if self.phase.borrow().0 != Phase::Closing {
             self.phase.send_replace((phase, Instant::now()));
@@ -173,7 +173,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn few_responses_wait_for_their_readers() {
-        for (bytes, kept) in [(1, MAX_SENDING), (MAX_SENDING_BYTES / 4, 4)] {
+        for (bytes, kept) in [(1, MAX_SENDING), (MAX_SENDING_BYTES / 4, 5)] {
             let all = Arc::new(Connections::default());
             let mut readers = Vec::new();
             for peer in [SCRAPER].into_iter().chain([FLOODER; 100]) {

@@ -41,7 +41,9 @@ pub fn render(
     let mut bytes = Vec::new();
     if !gzip && let Ok(permit) = UNCOMPRESSED.try_acquire() {
         write(&mut bytes)?;
-        return Ok((headers, Bytes::from_owner(Plain { bytes, _permit: permit })).into_response());
+        // The permits are what bounds these.
+        let (page, held) = (Plain { bytes, _permit: permit }, Extension(HeldBytes(0)));
+        return Ok((headers, held, Bytes::from_owner(page)).into_response());
     }
     let mut encoder = GzEncoder::new(&mut bytes, Compression::fast());
     write(&mut encoder)?;

@@ -40,7 +40,7 @@ const HANDSHAKE: u8 = 0x16;
 const USE_TLS: &[u8] =
     b"HTTP/1.0 400 Bad Request\r\ncontent-type: text/plain\r\n\r\nthis port speaks TLS: use https://\n";
 
-/// On a response that takes less memory than its body is long.
+/// What a response counts for among the unread pages, if not the length of its body.
 #[derive(Clone, Copy)]
 pub struct HeldBytes(pub usize);
 

@@ -20,6 +20,8 @@ const SHORT_TOMBSTONE_NS: u64 = SECOND_NS;
 const LONG_TOMBSTONE_NS: u64 = 600 * SECOND_NS;
 /// Past this many at the end of a sweep, the half that would be dropped first goes at once.
 const MAX_TOMBSTONES: usize = 100_000;
+/// Places in a full table for processes that have exited.
+const EXIT_ROOM: usize = 8192;
 const BLOCK_BYTES: u64 = 512;
 
 /// One stay of a process in the scope.
@@ -84,6 +86,9 @@ impl Processes {
     pub fn apply(&mut self, reading: &Reading, now_ns: u64) -> bool {
         let stay = (reading.key, reading.entered_ns);
         let is_last = matches!(reading.kind, kind::FINAL | kind::LEFT);
+        // The reading at an exit is the last if the kernel skips the free hook.
+        let room =
+            self.max_tracked.saturating_add(if reading.exit_ns == 0 { 0 } else { EXIT_ROOM });
         let process = if let Some(process) = self.tracked.get_mut(&stay) {
             process
         } else if let Some(until_ns) = self.tombstones.get_mut(&stay) {
@@ -93,7 +98,7 @@ impl Processes {
             // Its past is not ours to count, and there is no baseline to subtract.
             self.tombstones.insert(stay, now_ns + FINAL_WAIT_NS);
             return false;
-        } else if is_last || Limit::Processes.allows(self.tracked.len() < self.max_tracked) {
+        } else if is_last || Limit::Processes.allows(self.tracked.len() < room) {
             self.tracked.entry(stay).or_insert_with(|| Tracked::new(reading).into())
         } else {
             return false;

@@ -37,6 +37,9 @@ const TRACEPOINTS: [&str; 7] = [
 /// The most that the kernel gives in one read of an iterator.
 const SWEEP_BUFFER_BYTES: usize = 32 << 10;
 
+pub const DEFAULT_RING_BYTES: u32 = 4 << 20;
+pub const DEFAULT_MAX_PROCESSES: u32 = 32_768;
+
 #[derive(Clone, Debug)]
 pub struct Options {
     pub paths: Paths,

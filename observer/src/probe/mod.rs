@@ -8,7 +8,7 @@ mod record;
 pub mod scope;
 mod syscall;
 
-pub use load::{Options, Probes, SharedEbpf};
+pub use load::{DEFAULT_MAX_PROCESSES, DEFAULT_RING_BYTES, Options, Probes, SharedEbpf};
 pub use maps::loss_name;
 pub use record::Record;
 #[cfg(any(test, fuzzing))]

@@ -91,8 +91,20 @@ impl Profiler {
         }
         let max_memory = settings.max_memory.unwrap_or(DEFAULT_MEMORY.max(16 * settings.max_size));
         let setup = Setup::new(&self.options, self.reads, Budget(max_memory as usize / 2));
-        let helper = latest.insert(Helper::start(&self.engine, setup, max_memory)?);
+        // By default, what the operator has made larger in the daemon does not come out of this.
+        let raised = if settings.max_memory.is_some() { 0 } else { self.raised_bytes() };
+        let helper = latest.insert(Helper::start(&self.engine, setup, max_memory + raised)?);
         Ok((helper.clone(), helper.join(period)?))
+    }
+
+    /// About the memory that flags and config let the daemon use beyond what the defaults do.
+    fn raised_bytes(&self) -> u64 {
+        let probe::Options { ring_bytes, max_processes, .. } = self.options;
+        let label_sets = self.engine.series_limit().saturating_sub(config::Series::default().max);
+        // The ring is mapped twice, and then each record of it may be held at once.
+        4 * u64::from(ring_bytes.saturating_sub(probe::DEFAULT_RING_BYTES))
+            + 2048 * u64::from(max_processes.saturating_sub(probe::DEFAULT_MAX_PROCESSES))
+            + 8192 * label_sets as u64
     }
 
     /// A scraper would have the same warning logged every few seconds.

@@ -77,6 +77,14 @@ fn a_binary_that_blocks_goes_unnamed_until_it_answers() {
 }
 
 #[test]
+fn a_large_ring_does_not_come_out_of_the_helpers_memory() {
+    let sandbox = Sandbox::new();
+    let daemon = Daemon::with(&sandbox, "", &["--profile", "--ring-size", "128MiB"]);
+    let _sound = Running::start(&mut sandbox.unit("a.service").workload("sound", "burn 600"));
+    assert!(folded(&daemon, "seconds=2&cmd=sound").under(&[BURN]) > 0);
+}
+
+#[test]
 fn the_helper_leaves_signals_to_the_daemon_and_dies_with_it() {
     let sandbox = Sandbox::new();
     let mut daemon = serving(&sandbox);

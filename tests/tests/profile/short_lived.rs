@@ -6,7 +6,7 @@ use observer_tests::{
     profile::{Bench, Folded, HZ, config, record},
     program,
 };
-use std::{fs, io::Write, net::TcpStream};
+use std::{io::Write, net::TcpStream};
 
 #[test]
 fn f1_thousands_of_stripped_processes_with_the_reader_stopped() {

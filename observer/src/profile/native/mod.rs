@@ -47,6 +47,9 @@ const FILES_MISSED: &str = "some binaries could not be read, and their frames ar
     they were deleted or overwritten too soon, their file system does not answer, there was no \
     room for them within `max_memory`, or the observer lacks CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH";
 
+const FILES_CUT: &str = "some binaries have no names or cannot be unwound, because their tables are \
+    too large: raise `max_memory` under [profile]";
+
 /// Turns ticks into frames.
 pub struct Stacks {
     procs: Procs,
@@ -154,6 +157,7 @@ impl Stacks {
     pub fn expire(&mut self, time_ns: u64) {
         self.spaces.expire(time_ns);
         self.trim(time_ns);
+        self.modules.retry_cut(time_ns);
         self.interpreters.expire(time_ns);
     }
 
@@ -174,6 +178,9 @@ impl Stacks {
         }
         if std::mem::take(&mut self.modules.misses) > 0 {
             notes.push(FILES_MISSED.into());
+        }
+        if std::mem::take(&mut self.modules.cut_uses) > 0 {
+            notes.push(FILES_CUT.into());
         }
         notes
     }

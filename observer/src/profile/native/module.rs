@@ -33,6 +33,8 @@ pub struct Module {
     pub runtime: Option<Runtime>,
     /// Its own symbols were stripped, and none have been found.
     pub lacks_symbols: bool,
+    /// The room that it was read into, if that was too little for all of it.
+    pub cut_to: Option<usize>,
     pub used_ns: u64,
     code: Vec<Segment>,
     cfi: Cfi,
@@ -67,6 +69,7 @@ impl Module {
             binary: Arc::new(binary),
             runtime,
             lacks_symbols: !has_symbols,
+            cut_to: None,
             used_ns: 0,
             code: elf.segments().filter(|segment| segment.executable).take(SEGMENTS_MAX).collect(),
             cfi,

@@ -83,13 +83,15 @@ pub struct Modules {
     budget: Budget,
     /// How many times a file could not be found, or there was no room for it.
     pub misses: u64,
+    /// How many times a module that lacks a part, for want of room, was used.
+    pub cut_uses: u64,
 }
 
 impl Modules {
     pub fn new(budget: Budget) -> Self {
         let (debuginfod, files) = (Debuginfod::from_environment(), FileWorker::new(FILE_PATIENCE));
-        let (modules, sightings, misses) = Default::default();
-        Self { debuginfod, modules, sightings, files, budget, misses }
+        let (modules, sightings, misses, cut_uses) = Default::default();
+        Self { debuginfod, modules, sightings, files, budget, misses, cut_uses }
     }
 
     fn all(&mut self) -> impl Iterator<Item = &mut Module> {
@@ -141,6 +143,7 @@ impl Modules {
         self.misses += u64::from(!is_ready);
         let module = self.modules.get_mut(&version?)?.as_mut()?;
         module.used_ns = time_ns;
+        self.cut_uses += u64::from(module.cut_to.is_some());
         Some(module)
     }
 
@@ -177,13 +180,7 @@ impl Modules {
             Some((version, seen_ns)) if seen_ns >= file.mapped_ns => version,
             _ => {
                 let seen_ns = now_ns();
-                let found = match last {
-                    // Short processes ask this many times a second, of a file that has answered.
-                    Some(_) => find(procs, witnesses, mapping, file),
-                    None => {
-                        self.with_file((procs, witnesses), (mapping, file), |_, found| found)?
-                    }
-                };
+                let found = self.with_file((procs, witnesses), (mapping, file), |_, it| it)?;
                 let version = found.map(|found| found.1).or(last.map(|(version, _)| version))?;
                 if self.sightings.len() >= SIGHTINGS_MAX {
                     self.sightings.clear();
@@ -219,7 +216,13 @@ impl Modules {
                     let read = || Module::read(&source, &path, &roots, cache.as_ref());
                     Some(catch_unwind(AssertUnwindSafe(read)).ok().flatten())
                 };
-                self.with_file((procs, witnesses), (mapping, file), read)??
+                let hits = Limit::ProfileBinary.hits();
+                let mut module = self.with_file((procs, witnesses), (mapping, file), read)??;
+                if let Some(module) = module.as_mut().filter(|_| Limit::ProfileBinary.hits() > hits)
+                {
+                    module.cut_to = Some(room);
+                }
+                module
             }
             _ => {
                 let source = Source::from_bytes(own_vdso()?, VDSO_MAX);
@@ -233,6 +236,16 @@ impl Modules {
         }
         self.modules.insert(version, module.map(Box::new));
         Some(())
+    }
+
+    /// Drops each module that was cut short when room was scarcer, so that it is read again.
+    pub fn retry_cut(&mut self, time_ns: u64) {
+        let most = self.budget.one_binary();
+        let least = self.all().filter_map(|module| module.cut_to).filter(|to| *to < most).min();
+        let Some(wanted) = least.map(|room| (2 * room).min(most)) else { return };
+        if self.make_room(wanted, time_ns) >= wanted {
+            self.modules.retain(|_, module| module.as_ref().is_none_or(|it| it.cut_to != least));
+        }
     }
 
     /// Drops modules that are out of use, the oldest first, until `wanted` bytes are free. Returns
