@@ -49,18 +49,30 @@ impl Reloader {
     }
 
     fn reload(&mut self) -> Result<()> {
-        let loaded = self.load();
-        // After a bad file the request log must still be reopened: logrotate sends this signal too.
-        let config = loaded.as_ref().unwrap_or(&self.config).clone();
-        let request_log = config.requests.as_ref().map(|requests| {
-            let path = requests.output.clone();
-            let blocked = format!("opening {} blocks: check its mount", path.display());
-            self.files.run((), move || Output::open(&path)).context(blocked)?
+        let loaded = self.load().and_then(|config| {
+            let request_log = self.open_request_log(&config).transpose()?;
+            Ok((config, request_log.map(Ok)))
         });
-        self.engine.reload(Reload { config, request_log, is_new: loaded.is_ok() })?;
-        self.config = loaded?;
-        self.profiles.configure(&self.config.profile);
+        let (config, request_log) = match loaded {
+            Ok(loaded) => loaded,
+            Err(error) => {
+                // The request log must still be reopened: logrotate sends this signal too.
+                let config = self.config.clone();
+                let request_log = self.open_request_log(&config);
+                self.engine.reload(Reload { config, request_log, is_new: false })?;
+                return Err(error);
+            }
+        };
+        self.engine.reload(Reload { config: config.clone(), request_log, is_new: true })?;
+        self.profiles.configure(&config.profile);
+        self.config = config;
         Ok(())
+    }
+
+    fn open_request_log(&mut self, config: &Config) -> Option<Result<Output>> {
+        let path = config.requests.as_ref()?.output.clone();
+        let blocked = format!("opening {} blocks: check its mount", path.display());
+        Some(self.files.run((), move || Output::open(&path)).context(blocked).flatten())
     }
 
     fn load(&mut self) -> Result<Arc<Config>> {

@@ -74,6 +74,7 @@ impl Sink {
     /// Sends the waiting lines and all later ones to `output`, however stuck the last one is.
     pub fn switch_to(&self, output: Output) -> io::Result<()> {
         let (shared, id) = (self.0.clone(), self.0.queue.appoint_writer());
+        shared.failing.store(false, Relaxed);
         let writer = Writer { output, id, shared };
         thread::Builder::new().name("request-log".into()).spawn(move || writer.run()).map(drop)
     }
@@ -130,7 +131,14 @@ impl Writer {
         let Shared { queue, torn, .. } = &*self.shared;
         let file = match &mut self.output.file {
             Some(file) => file,
-            empty => empty.insert(open(&self.output.path)?),
+            empty => {
+                empty.insert(open(&self.output.path).map_err(
+                    |error| match error.raw_os_error() {
+                        Some(libc::ENXIO) => io::Error::other("it is a pipe that nothing reads"),
+                        _ => error,
+                    },
+                )?)
+            }
         };
         if torn.load(Relaxed) {
             queue.write(self.id, &file, b"\n", &mut 0)?;

@@ -47,6 +47,7 @@ pub fn print(
     let (mut useless_answers, mut unreachable_since) = (0, None);
     while left > 0 {
         let stopping = stop.recv_timeout(delay).is_ok();
+        let asked_at = Instant::now();
         let trouble = match source().map(|now| (Frame::between(&last, &now), now)) {
             Ok((Some(frame), snapshot)) => {
                 std::io::stdout().write_all(render(&frame, format).as_bytes())?;
@@ -59,8 +60,14 @@ pub fn print(
                 (useless_answers >= MAX_USELESS_ANSWERS).then(|| (anyhow!(NOT_ADVANCING), true))
             }
             Err(error) => {
-                let since = unreachable_since.get_or_insert_with(Instant::now);
-                Some((error, since.elapsed() >= RESTART_PATIENCE))
+                if unreachable_since.get_or_insert(asked_at).elapsed() < RESTART_PATIENCE {
+                    Some((error, false))
+                } else {
+                    let why = format!(
+                        "out of reach for {RESTART_PATIENCE:?}: check that the daemon runs"
+                    );
+                    Some((error.context(why), true))
+                }
             }
         };
         match trouble {

@@ -99,6 +99,21 @@ fn a_request_log_that_blocks_on_opening_holds_up_nothing() {
 }
 
 #[test]
+fn a_request_log_that_cannot_be_opened_keeps_the_whole_old_config() {
+    let sandbox = Sandbox::new();
+    let daemon = Daemon::with(&sandbox, &request_log(&sandbox, "old"), &[]);
+    let rule = "\n[[service]]\nname = 'renamed'\ncmd = 'job'";
+    sandbox.write("observer.toml", request_log(&sandbox, "missing/new") + rule);
+    daemon.reload("keeping the old config: cannot open the request log");
+    Running::run(sandbox.unit("a.service").workload("job", "").env("CORRELATION_ID", "r"));
+    let metrics = daemon.settled(&[("cmd", "job")], 1);
+    assert_eq!(metrics.values("service_name", &[("cmd", "job")]), ["a"]);
+    assert_eq!(metrics.value("collector_up", &[("collector", "config")]), 0.0);
+    let lines = || json_lines(&fs::read_to_string(sandbox.path("old")).unwrap());
+    eventually(|| if lines().len() == 1 { Ok(()) } else { Err("no line".to_owned()) });
+}
+
+#[test]
 fn a_reload_moves_the_request_log_off_a_stalled_pipe_with_all_that_waited() {
     let (sandbox, count) = (Sandbox::new(), 1000 * scale());
     make_fifo(&sandbox.path("pipe"));

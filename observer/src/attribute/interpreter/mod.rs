@@ -113,7 +113,7 @@ fn looks_like_program(syntax: &Syntax, path: &str, in_doubt: bool) -> bool {
     let name = basename(path);
     let has_extension = name.rsplit_once('.').is_some_and(|(_, end)| lists(syntax.extensions, end));
     if syntax.family == Family::Java && !has_extension {
-        return is_plain(path) && is_class(name, in_doubt);
+        return path.split('$').all(is_plain) && is_class(name, in_doubt);
     } else if in_doubt {
         let is_installed = path.rsplit('/').nth(1).is_some_and(|f| lists("bin .bin sbin", f));
         return is_plain(path) && (has_extension || is_installed);
@@ -121,7 +121,9 @@ fn looks_like_program(syntax: &Syntax, path: &str, in_doubt: bool) -> bool {
     // Folders can have any name, but some shells take code where they find no script.
     let is_path = path.starts_with(['/', '.']) && !path.contains([';', '|', '$', '`', '"', '\n']);
     let words_are_plain = name.split(' ').all(is_plain);
+    let is_one_word = name.split([':', '[', ']']).all(is_plain);
     has_extension && words_are_plain && (is_path || path.split(' ').all(is_plain))
+        || has_extension && is_one_word && is_path
         || is_plain(name) && (is_path || is_plain(path))
 }
 
@@ -135,7 +137,7 @@ fn is_class(name: &str, in_doubt: bool) -> bool {
     let (package, class) = name.rsplit_once('.').unwrap_or(("", name));
     let is_identifier = |word: &str| {
         word.starts_with(char::is_alphabetic)
-            && word.chars().all(|c| c.is_alphanumeric() || c == '_')
+            && word.chars().all(|c| c.is_alphanumeric() || "_$".contains(c))
     };
     let has_package = package.split('.').all(is_identifier);
     let is_capital = class.starts_with(char::is_uppercase);

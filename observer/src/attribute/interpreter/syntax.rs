@@ -120,7 +120,7 @@ const NODE: Syntax = Syntax {
         --harmony* --preserve-symlinks* --trace-warnings --trace-deprecation --trace-uncaught \
         --experimental-modules --experimental-vm-modules --use-openssl-ca --use-system-ca \
         --openssl-legacy-provider --abort-on-uncaught-exception --perf-* --watch --test \
-        --interpreted-frames-native-stack",
+        --interpreted-frames-native-stack --optimize-for-size --optimize_for_size",
     extensions: "js mjs cjs ts mts cts",
     ..PLAIN
 };

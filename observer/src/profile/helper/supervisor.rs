@@ -32,6 +32,9 @@ const SILENT_CHECKS: u32 = 240;
 /// Helpers that were killed, but that a file system keeps from exiting.
 const UNREAPED_MAX: usize = 4;
 
+const CRASHED: &str = "crashed or was killed. Unless `dmesg` shows that memory ran out, please \
+    report this, with the log";
+
 static UNREAPED: AtomicUsize = AtomicUsize::new(0);
 
 /// Why a helper is no longer listened to.
@@ -113,7 +116,7 @@ fn report(end: End, engine: &Handle, max_memory: u64) -> String {
     let (counter, what) = match end {
         End::Idle => return "the helper was idle".into(),
         End::Failed(why) => return text::printable(&why).into(),
-        End::Crashed => (&counters.crashed, "crashed: please report this, with the log".into()),
+        End::Crashed => (&counters.crashed, CRASHED.into()),
         End::Hung => (&counters.hung, "hung, perhaps on a stuck process or a dead mount".into()),
         End::OverMemory => (
             &counters.out_of_memory,
@@ -124,7 +127,7 @@ fn report(end: End, engine: &Handle, max_memory: u64) -> String {
         ),
     };
     counter.fetch_add(1, Relaxed);
-    let why = format!("the profiler's helper {what}. The next profile starts a new one");
+    let why = format!("the profiler's helper {what}");
     tracing::error!("{why}");
     why
 }

@@ -24,8 +24,8 @@ fn write_summary(text: &mut String, profile: &Profile) -> std::fmt::Result {
         return writeln!(
             text,
             "No samples in {seconds:.1} s: nothing that was selected used the CPU for long enough. \
-             Check that the filters and --cgroup select what `observer top` shows, profile for \
-             longer, or raise the rate with -F."
+             Profile for longer, raise the rate with -F, or check that any filters and --cgroup \
+             select what `observer top` shows."
         );
     }
     let percent = |ticks: u64| 100.0 * ticks as f64 / total as f64;
