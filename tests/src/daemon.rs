@@ -1,6 +1,6 @@
 //! A running `observer serve`.
 
-use crate::{Metrics, PATIENCE, Sandbox, eventually, is_guest, metrics::Filter, observer};
+use crate::{Metrics, PATIENCE, Sandbox, eventually, is_guest, metrics::Filter, observer, scaled};
 use rustix::process::{Pid, Signal};
 use std::{
     fs::{self, File},
@@ -20,7 +20,8 @@ pub struct Response {
 /// A plain request, on a connection of its own. Each of `headers` is a whole line.
 pub fn get(address: &str, path: &str, headers: &[&str]) -> Response {
     let mut stream = TcpStream::connect(address).unwrap();
-    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    // Under emulation, drawing eight large flamegraphs takes minutes.
+    stream.set_read_timeout(Some(PATIENCE * scaled(1, 4) as u32)).unwrap();
     let headers: String = headers.iter().map(|header| format!("{header}\r\n")).collect();
     stream
         .write_all(format!("GET {path} HTTP/1.0\r\nHost: {address}\r\n{headers}\r\n").as_bytes())

@@ -107,7 +107,7 @@ fn a_request_log_that_cannot_be_opened_keeps_the_whole_old_config() {
     daemon.reload("keeping the old config: cannot open the request log");
     Running::run(sandbox.unit("a.service").workload("job", "").env("CORRELATION_ID", "r"));
     let metrics = daemon.settled(&[("cmd", "job")], 1);
-    assert_eq!(metrics.values("service_name", &[("cmd", "job")]), ["a"]);
+    assert_eq!(metrics.values("service_name", &[("cmd", "job")]), ["a.service"]);
     assert_eq!(metrics.value("collector_up", &[("collector", "config")]), 0.0);
     let lines = || json_lines(&fs::read_to_string(sandbox.path("old")).unwrap());
     eventually(|| if lines().len() == 1 { Ok(()) } else { Err("no line".to_owned()) });

@@ -7,6 +7,8 @@ mod names;
 mod profiles;
 mod tables;
 mod top;
+#[cfg(target_arch = "x86_64")]
+mod unwind_rules;
 mod usercopy;
 
 use observer_tests::{Daemon, profile::Folded};

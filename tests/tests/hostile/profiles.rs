@@ -8,10 +8,10 @@ use observer_tests::{
 };
 use std::{fs, io::Write, net::TcpStream, path::PathBuf, thread, time::Instant};
 
-const BURN: &str = "workload::burn";
+pub const BURN: &str = "workload::burn";
 const JIT_ADDRESS: u64 = 0x2000_0000_0000;
 
-fn serving(sandbox: &Sandbox, hz: u64) -> Capped {
+pub fn serving(sandbox: &Sandbox, hz: u64) -> Capped {
     Capped::start(sandbox, &config(sandbox, hz, ""), &["--profile"])
 }
 

@@ -53,12 +53,18 @@ fn too_many_rows_are_refused_with_the_limit() {
 }
 
 #[test]
-fn one_endless_row_or_name_is_refused_with_the_limit() {
-    let row = snapshot_with(r#""commands": [{"#, r#""a":0"#, 3_000_000 * scale(), "}]");
-    let error = error_for("", move |_| row.clone());
-    assert!(error.contains("limit of 1500000 values"), "{error}");
-    let name = snapshot_with(r#""x": ""#, "aaaaaaaaa", 4_000_000 * scale(), "\"");
-    let error = error_for("", move |_| name.clone());
+fn one_endless_row_list_or_name_is_refused_with_the_limit() {
+    for (before, item, after, limit) in [
+        (r#""commands": [{"#, r#""a":0"#, "}]", "limit of 256 keys"),
+        (r#""x": ["#, "0", "]", "limit of 1500000 values"),
+        (r#""x": ""#, "aaaaaaaaa", "\"", "limit of 4096 bytes"),
+    ] {
+        let json = snapshot_with(before, item, 3_000_000 * scale(), after);
+        let error = error_for("", move |_| json.clone());
+        assert!(error.contains(limit), "{error}");
+    }
+    let padding = " ".repeat((40 << 20) * scale());
+    let error = error_for("", move |_| padding.clone().into());
     assert!(error.contains("limit of 32.0 MiB"), "{error}");
 }
 

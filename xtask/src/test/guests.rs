@@ -27,7 +27,7 @@ const ON_EACH_KERNEL: &[Suite] = &[
     ("overload", &["a7_", "a_clock_step", "a_full_process_map", "hooks::"]),
     ("profile", &["without_a_compiler"]),
     ("ruby", &["containers::"]),
-    ("hostile", &["eight_flamegraphs", "the_last_line", "long_chains", "only_ticks", "is_killed"]),
+    ("hostile", &["only_ticks", "is_killed"]),
     ("endpoint", &["what_is_kept", "a_sound_host"]),
 ];
 
@@ -46,6 +46,11 @@ pub const GUESTS: &[Guest] = &[
         name: "systemd",
         machine: Machine::new(Kernel::Linux6_12, Cgroups::V2),
         suites: &[("package", &[]), ("hosts", &[])],
+    },
+    Guest {
+        name: "capped",
+        machine: Machine::new(Kernel::Linux6_12, Cgroups::V2),
+        suites: &[("hostile", &["eight_flamegraphs", "the_last_line", "long_chains"])],
     },
     Guest {
         name: "hybrid",

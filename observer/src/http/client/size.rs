@@ -8,6 +8,11 @@ const MAX_ROWS: usize = 50_000;
 /// A row of a real snapshot has about 25.
 const MAX_VALUES: usize = 30 * MAX_ROWS;
 const MAX_DEPTH: usize = 32;
+/// A real object has the keys of a row, or one for each `[[label]]`.
+const MAX_KEYS: usize = 256;
+/// A real name has at most 255 bytes, each of which may be escaped.
+const MAX_STRING_BYTES: usize = 4096;
+const NOT_OURS: &str = "is this an observer?";
 
 pub const CURE: &str = "if this is an observer, lower `max` under [series] in its config";
 
@@ -17,20 +22,33 @@ pub fn check(json: &[u8]) -> Result<()> {
     while let Some(&byte) = bytes.next() {
         match byte {
             b'"' => {
+                let before = bytes.len();
                 while bytes.find(|byte| b"\"\\".contains(byte)) == Some(&b'\\') {
                     bytes.next();
                 }
+                ensure!(
+                    before - bytes.len() <= MAX_STRING_BYTES,
+                    "a name is over the limit of {MAX_STRING_BYTES} bytes: {NOT_OURS}"
+                );
+            }
+            b':' => {
+                let Some((_, keys)) = open.last_mut() else { continue };
+                *keys += 1;
+                ensure!(
+                    *keys <= MAX_KEYS,
+                    "a row is over the limit of {MAX_KEYS} keys: {NOT_OURS}"
+                );
             }
             b'{' | b'[' => {
-                rows += usize::from(open.last() == Some(&b'['));
-                open.push(byte);
+                rows += usize::from(matches!(open.last(), Some((b'[', _))));
+                open.push((byte, 0));
                 ensure!(
                     rows <= MAX_ROWS,
                     "the answer is over the limit of {MAX_ROWS} rows: {CURE}"
                 );
                 ensure!(
                     open.len() <= MAX_DEPTH,
-                    "the answer is over the limit of {MAX_DEPTH} levels: is this an observer?"
+                    "the answer is over the limit of {MAX_DEPTH} levels: {NOT_OURS}"
                 );
             }
             b'}' | b']' => _ = open.pop(),
@@ -58,6 +76,8 @@ mod tests {
         check(list(r#"{"cmd": "\"[{,\\"}"#, MAX_ROWS).as_bytes()).unwrap();
         assert!(error(&list("{}", MAX_ROWS + 1)).contains("50000 rows"));
         assert!(error(&list("0", MAX_VALUES + 2)).contains("values"));
+        assert!(error(&format!("{{{}", r#""a":0,"#.repeat(MAX_KEYS + 1))).contains("256 keys"));
+        assert!(error(&format!("{:?}", "a".repeat(MAX_STRING_BYTES))).contains("4096 bytes"));
         assert!(error(&"[".repeat(33)).contains("levels"));
     }
 }

@@ -5,7 +5,7 @@
 
 use super::{
     elf::Elf,
-    registers::{RETURN, RETURN_IS_PUSHED, Registers},
+    registers::{COUNT, RETURN, RETURN_IS_PUSHED, Registers},
 };
 use crate::{limits::Limit, profile::sampler::StackMemory};
 use gimli::{
@@ -16,6 +16,8 @@ use gimli::{
 
 const ENCODING: Encoding = Encoding { address_size: 8, format: gimli::Format::Dwarf32, version: 4 };
 const EXPRESSION_STEPS_MAX: u32 = 256;
+/// The rules that functions share are parsed again for each. Compilers write about 30 bytes.
+const SHARED_RULES_MAX: u64 = 256;
 
 struct Function {
     start: u64,
@@ -61,12 +63,19 @@ impl Cfi {
         let bases = BaseAddresses::default().set_eh_frame(address);
         let mut cfi = Self { bytes: bytes.into(), bases, functions: Box::default() };
         let (section, mut functions) = (cfi.section(), Vec::new());
+        let parse_shared = |section: &EhFrame<_>, bases: &_, offset: EhFrameOffset| match cfi
+            .entry_len(offset.0)
+            <= SHARED_RULES_MAX
+        {
+            true => section.cie_from_offset(bases, offset),
+            false => Err(gimli::Error::NoEntryAtGivenOffset(offset.0 as u64)),
+        };
         let mut entries = section.entries(&cfi.bases);
         while let Ok(Some(entry)) = entries.next()
             && size_of_val(&*functions) < max_size / 4
         {
             if let CieOrFde::Fde(partial) = entry
-                && let Ok(fde) = partial.parse(EhFrame::cie_from_offset)
+                && let Ok(fde) = partial.parse(parse_shared)
                 && let Ok(len @ 1..) = fde.len().try_into()
             {
                 functions.push(Function {
@@ -106,6 +115,17 @@ impl Cfi {
         self.function(address).map(|function| function.start)
     }
 
+    /// The length that the entry at `offset` claims.
+    fn entry_len(&self, offset: usize) -> u64 {
+        let word = self.bytes.get(offset..).and_then(|bytes| bytes.first_chunk());
+        word.map_or(0, |word| u32::from_ne_bytes(*word).into())
+    }
+
+    /// The most bytes that [`Self::rule`] runs, besides those that functions share.
+    pub fn rules_len(&self, address: u64) -> u64 {
+        self.function(address).map_or(0, |function| self.entry_len(function.offset as usize))
+    }
+
     pub fn rule(&self, address: u64) -> Option<Rule> {
         let (section, offset) = (self.section(), self.function(address)?.offset as usize);
         let fde = section
@@ -113,9 +133,10 @@ impl Cfi {
             .ok()?;
         let mut context = UnwindContext::new();
         let row = fde.unwind_info_for_address(&section, &self.bases, &mut context, address).ok()?;
+        let followed = row.registers().filter(|(register, _)| usize::from(register.0) < COUNT);
         Some(Rule {
             frame: row.cfa().clone(),
-            registers: row.registers().map(|(register, rule)| (register.0, rule.clone())).collect(),
+            registers: followed.map(|(register, rule)| (register.0, rule.clone())).collect(),
             is_signal: fde.is_signal_trampoline(),
         })
     }

@@ -17,7 +17,7 @@ use std::{
 };
 
 const DEBUG_FOLDER: &str = "/usr/lib/debug";
-/// A debug file that is known only by its checksum may be this long.
+/// The files that may be a binary's, going only by their checksums, may be this long together.
 const CHECKED_MAX: u64 = 384 << 20;
 
 /// Adds the symbols of a separate debug file under one of `roots`, and says whether there was one.
@@ -33,8 +33,13 @@ pub fn add_separate(symbols: &mut Symbols, elf: &Elf, path: &Path, roots: &[Root
         candidates.extend([folder.into(), folder.join(".debug"), mirrored].map(|f| f.join(name)));
     }
     let mut files = roots.iter().flat_map(|root| candidates.iter().filter_map(|c| root.locate(c)));
+    let mut checked = 0u64;
+    let mut has_checksum = |file: &Located, sum| {
+        checked = checked.saturating_add(file.metadata.len());
+        checked <= CHECKED_MAX && checksum(file).ok() == Some(sum)
+    };
     files.any(|file| {
-        (!build_id.is_empty() || link.is_some_and(|(_, sum)| checksum(&file).ok() == Some(sum)))
+        (!build_id.is_empty() || link.is_some_and(|(_, sum)| has_checksum(&file, sum)))
             && file.open().is_ok_and(|file| {
                 add_matching(symbols, &Source::new(file, elf.allowance()), &build_id)
             })
@@ -52,6 +57,8 @@ pub fn add_embedded(symbols: &mut Symbols, elf: &Elf) -> Option<()> {
     let (_, compressed) = elf.section(".gnu_debugdata")?;
     // The decoder's window holds a second copy, and so does what is read from the result.
     let (limit, mut bytes) = (elf.allowance() / 3, Vec::new());
+    // Symbols pack well. Many tiny blocks would take long and give nothing.
+    Limit::ProfileBinary.allows(compressed.len() < limit / 3).then_some(())?;
     XzReader::new(compressed, false).take(limit as u64).read_to_end(&mut bytes).ok()?;
     Limit::ProfileBinary.allows(bytes.len() < limit).then_some(())?;
     symbols.add_all(&Elf::parse(&Source::from_bytes(bytes, 2 * limit))?);
@@ -66,7 +73,7 @@ fn debug_link<'a>(elf: &Elf<'a>) -> Option<(&'a OsStr, u32)> {
 }
 
 fn checksum(file: &Located) -> io::Result<u32> {
-    let mut reader = flate2::CrcReader::new(file.open()?.take(CHECKED_MAX));
+    let mut reader = flate2::CrcReader::new(file.open()?.take(file.metadata.len()));
     io::copy(&mut reader, &mut io::sink())?;
     Ok(reader.crc().sum())
 }

@@ -8,6 +8,7 @@ use object::{
 };
 use std::{
     cell::Cell,
+    ffi::CStr,
     io::{Cursor, Read, Seek},
     ops::Range,
 };
@@ -81,7 +82,6 @@ pub struct Symbol<'a> {
     pub name: &'a [u8],
     pub address: u64,
     pub size: u64,
-    pub is_code: bool,
     pub is_local: bool,
 }
 
@@ -159,16 +159,20 @@ impl<'a> Elf<'a> {
         self.sections.iter().any(|section| section.sh_type(ENDIAN) == elf::SHT_SYMTAB)
     }
 
-    /// The symbols that it defines, from `.symtab` if it has one and from `.dynsym` if not.
-    pub fn symbols(&self) -> impl Iterator<Item = Symbol<'a>> + Clone {
-        self.table(if self.has_full_symbols() { elf::SHT_SYMTAB } else { elf::SHT_DYNSYM })
+    /// The functions that it defines, from `.symtab` if it has one and from `.dynsym` if not.
+    pub fn functions(&self) -> impl Iterator<Item = Symbol<'a>> + Clone {
+        self.table(if self.has_full_symbols() { elf::SHT_SYMTAB } else { elf::SHT_DYNSYM }, is_code)
     }
 
     pub fn exports(&self) -> impl Iterator<Item = Symbol<'a>> {
-        self.table(elf::SHT_DYNSYM)
+        self.table(elf::SHT_DYNSYM, |_| true)
     }
 
-    fn table(&self, kind: u32) -> impl Iterator<Item = Symbol<'a>> + Clone {
+    fn table(
+        &self,
+        kind: u32,
+        wanted: fn(&Sym64<Endianness>) -> bool,
+    ) -> impl Iterator<Item = Symbol<'a>> + Clone {
         let read = || {
             let table = self.sections.iter().find(|section| section.sh_type(ENDIAN) == kind)?;
             let names = self.sections.section(table.link(ENDIAN)).ok()?;
@@ -176,18 +180,27 @@ impl<'a> Elf<'a> {
             Some((symbols, names.data(ENDIAN, self.source).ok()?))
         };
         let (symbols, names) = read().unwrap_or_default();
-        symbols.iter().filter(|symbol| !symbol.is_undefined(ENDIAN)).filter_map(move |symbol| {
+        let defined = symbols.iter().filter(move |it| !it.is_undefined(ENDIAN) && wanted(it));
+        defined.filter_map(move |symbol| {
             // A name that never ends must not be searched again for each symbol.
             let name = names.get(symbol.st_name(ENDIAN) as usize..)?;
-            let name = name[..name.len().min(4096)].split(|byte| *byte == 0).next()?;
-            let size = symbol.st_size(ENDIAN);
-            let is_code = match symbol.st_type() {
-                elf::STT_FUNC | elf::STT_GNU_IFUNC => true,
-                // Assemblers leave functions untyped, but so they do labels.
-                kind => kind == elf::STT_NOTYPE && size != 0,
-            };
-            let (address, is_local) = (symbol.st_value(ENDIAN), symbol.is_local());
-            (!name.is_empty()).then_some(Symbol { name, address, size, is_code, is_local })
+            let name = &name[..name.len().min(4096)];
+            let name = CStr::from_bytes_until_nul(name).map_or(name, CStr::to_bytes);
+            let (address, size) = (symbol.st_value(ENDIAN), symbol.st_size(ENDIAN));
+            (!name.is_empty()).then_some(Symbol {
+                name,
+                address,
+                size,
+                is_local: symbol.is_local(),
+            })
         })
+    }
+}
+
+fn is_code(symbol: &Sym64<Endianness>) -> bool {
+    match symbol.st_type() {
+        elf::STT_FUNC | elf::STT_GNU_IFUNC => true,
+        // Assemblers leave functions untyped, but so they do labels.
+        kind => kind == elf::STT_NOTYPE && symbol.st_size(ENDIAN) != 0,
     }
 }

@@ -15,7 +15,7 @@ pub fn parse_binary(bytes: &[u8]) {
     let Some(mut module) = Module::read(&source, "x".as_ref(), &[], None) else { return };
     let registers = Registers::from_saved(&[u64::MAX; _]);
     for address in (0..0x2000).step_by(61) {
-        if let (Site { rule: Some(rule), .. }, cfi) = module.site(address) {
+        if let (Site { rule: Some(rule), .. }, cfi) = module.site(address, |_| true) {
             cfi.caller(rule, &registers, &StackMemory::default());
         }
     }

@@ -1,5 +1,6 @@
 //! Unwinds and names machine code, in processes that may be long gone.
 
+mod allowance;
 mod cfi;
 mod debug_files;
 mod debuginfod;
@@ -27,6 +28,7 @@ use super::{
     sampler::{Change, Tick},
 };
 use crate::host::clock::now_ns;
+use allowance::Allowance;
 use kernel::Kernel;
 use modules::Modules;
 use perf_maps::PerfMaps;
@@ -42,6 +44,9 @@ use unwind::Unwinder;
 
 /// A read that makes no progress for this long is left behind. The ring fills meanwhile.
 const FILE_PATIENCE: Duration = Duration::from_secs(1);
+
+/// Each frame may add a site to a module, so their sizes are checked after this many.
+const FRAMES_BETWEEN_TRIMS: usize = 8192;
 
 const FILES_MISSED: &str = "some binaries could not be read, and their frames are shown as [NAME]: \
     they were deleted or overwritten too soon, their file system does not answer, there was no \
@@ -61,6 +66,8 @@ pub struct Stacks {
     /// Processes that have just mapped what may be an interpreter.
     candidates: Vec<u32>,
     steps: Vec<Step>,
+    long_rules: Allowance,
+    frames_since_trim: usize,
     budget: Budget,
 }
 
@@ -79,6 +86,8 @@ impl Stacks {
             perf_maps: PerfMaps::new(budget.cache()),
             interpreters,
             steps: Vec::new(),
+            long_rules: Allowance::default(),
+            frames_since_trim: 0,
             budget,
         };
         stacks.inspect_candidates();
@@ -132,12 +141,16 @@ impl Stacks {
         if frames.is_empty() {
             frames.push(TRUNCATED.clone());
         }
+        self.frames_since_trim += frames.len();
+        if self.frames_since_trim > FRAMES_BETWEEN_TRIMS {
+            self.trim(tick.sample.time_ns);
+        }
         frames.into()
     }
 
     /// Says whether they reach the thread's start.
     fn add_user_frames(&mut self, tick: &Tick, frames: &mut Vec<Arc<Frame>>) -> bool {
-        let Self { procs, spaces, modules, perf_maps, interpreters, steps, .. } = self;
+        let Self { procs, spaces, modules, perf_maps, interpreters, steps, long_rules, .. } = self;
         let sample = tick.sample;
         let (pid, time_ns) = (sample.key.pid, sample.time_ns);
         let pc = Registers::from_saved(&sample.registers).pc();
@@ -146,7 +159,8 @@ impl Stacks {
             inspect(procs, modules, interpreters, space, pid, time_ns);
         }
         steps.clear();
-        let is_whole = Unwinder { procs, modules, perf_maps, space, tick }.unwind(steps);
+        let is_whole =
+            Unwinder { procs, modules, perf_maps, long_rules, space, tick }.unwind(steps);
         interpreters.add_frames(procs, tick, steps, frames).unwrap_or_else(|| {
             frames.extend(steps.drain(..).rev().map(|step| step.frame));
             is_whole
@@ -163,6 +177,7 @@ impl Stacks {
 
     /// Brings what unwinding has added to the modules back within their budget.
     pub fn trim(&mut self, time_ns: u64) {
+        self.frames_since_trim = 0;
         self.modules.make_room(0, time_ns);
     }
 

@@ -25,6 +25,8 @@ const SEGMENTS_MAX: usize = 32;
 pub struct Site {
     pub frame: Arc<Frame>,
     pub rule: Option<Rule>,
+    /// What it takes to find the rule, until that has been done.
+    bytes_to_run: Option<u64>,
 }
 
 pub struct Module {
@@ -97,21 +99,28 @@ impl Module {
         Some(start.wrapping_sub(offset).wrapping_add(segment.offset).wrapping_sub(segment.address))
     }
 
-    pub fn site(&mut self, address: u64) -> (&Site, &Cfi) {
+    /// `may_run` says whether so many bytes of unwind rules may be run now. If not, the site has no
+    /// rule until it is asked for again.
+    pub fn site(&mut self, address: u64, may_run: impl FnOnce(u64) -> bool) -> (&Site, &Cfi) {
         if self.sites_size > SITES_SIZE_MAX {
             self.forget_sites();
         }
         let site = self.sites.entry(address).or_insert_with(|| {
             let start = self.cfi.function_start(address);
-            let rule = self.cfi.rule(address);
             let frame = match self.symbols.find(address).or_else(|| self.symbols.find(start?)) {
-                _ if rule.as_ref().is_some_and(|rule| rule.is_signal) => Frame::marker("[signal]"),
                 Some((start, name)) => Frame::native(&self.binary, start, &name),
                 None => Frame::unnamed(&self.binary, start.unwrap_or(address), self.lacks_symbols),
             };
-            self.sites_size += 256 + frame.name.len() + rule.as_ref().map_or(0, Rule::size);
-            Site { frame, rule }
+            self.sites_size += 256 + frame.name.len();
+            Site { frame, rule: None, bytes_to_run: Some(self.cfi.rules_len(address)) }
         });
+        if site.bytes_to_run.take_if(|bytes| may_run(*bytes)).is_some() {
+            site.rule = self.cfi.rule(address);
+            self.sites_size += site.rule.as_ref().map_or(0, Rule::size);
+            if site.rule.as_ref().is_some_and(|rule| rule.is_signal) {
+                site.frame = Frame::marker("[signal]");
+            }
+        }
         (site, &self.cfi)
     }
 

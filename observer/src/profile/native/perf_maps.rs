@@ -2,6 +2,7 @@
 
 use super::{
     FILE_PATIENCE,
+    allowance::{Allowance, Rate},
     perf_map_file::{MapFile, Search},
 };
 use crate::{
@@ -22,28 +23,13 @@ use std::{
 
 /// Each holds a file descriptor.
 const PROCESSES_MAX: usize = 256;
-/// The bytes of maps that may be parsed at once, and then each second: for each process, and
-/// beyond that for all of them together.
-const OWN_RATE: (u64, u64) = (1 << 20, 256 << 10);
-const SHARED_RATE: (u64, u64) = (256 << 20, 16 << 20);
+/// Each process may have this much of its map parsed, whatever the others do.
+const OWN_RATE: Rate = (1 << 20, 256 << 10);
+/// Beyond that, all of them together may have this much, and one of them a quarter of it.
+const SHARED_RATE: Rate = (256 << 20, 16 << 20);
+const SHARE_RATE: Rate = (SHARED_RATE.0 / 4, SHARED_RATE.1 / 4);
 
 static UNNAMED: LazyLock<Arc<Frame>> = LazyLock::new(|| Frame::new("[jit]", Place::Generated));
-
-/// A token bucket of bytes.
-#[derive(Default)]
-struct Allowance {
-    spent: u64,
-    at_ns: u64,
-}
-
-impl Allowance {
-    fn left(&mut self, (burst, per_second): (u64, u64), time_ns: u64) -> u64 {
-        let seconds = time_ns.saturating_sub(self.at_ns) / SECOND_NS;
-        self.spent = self.spent.saturating_sub(seconds * per_second);
-        self.at_ns += seconds * SECOND_NS;
-        burst.saturating_sub(self.spent)
-    }
-}
 
 /// What a search has found for one address.
 #[derive(Clone, Default)]
@@ -59,6 +45,7 @@ struct PerfMap {
     answers: HashMap<u64, Answer>,
     answers_size: usize,
     allowance: Allowance,
+    share: Allowance,
     refreshed_ns: u64,
     used_ns: u64,
 }
@@ -116,7 +103,8 @@ impl PerfMaps {
         }
         let mut map = self.maps.remove(&process)?;
         let own = map.allowance.left(OWN_RATE, time_ns);
-        let granted = own + self.allowance.left(SHARED_RATE, time_ns);
+        let share = map.share.left(SHARE_RATE, time_ns);
+        let granted = own + share.min(self.allowance.left(SHARED_RATE, time_ns));
         let mut left = granted;
         if refresh || !map.search(address, false, &mut left) {
             let procs = procs.clone();
@@ -129,7 +117,9 @@ impl PerfMaps {
             })?;
         }
         map.allowance.spent += own.min(granted - left);
-        self.allowance.spent += (granted - left).saturating_sub(own);
+        for shared in [&mut map.share, &mut self.allowance] {
+            shared.spent += (granted - left).saturating_sub(own);
+        }
         let frame = map.answers.get(&address).and_then(|answer| answer.frame.clone());
         self.maps.insert(process, map);
         frame

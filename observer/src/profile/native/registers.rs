@@ -45,7 +45,7 @@ mod arch {
 
 pub use arch::{FP, RETURN, RETURN_IS_PUSHED, SP, is_newborn};
 
-const COUNT: usize = arch::SAVED_AT.len();
+pub const COUNT: usize = arch::SAVED_AT.len();
 
 #[derive(Clone, Copy)]
 pub struct Registers([u64; COUNT]);

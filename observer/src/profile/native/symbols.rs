@@ -29,7 +29,7 @@ impl Symbols {
     /// Leaves it out if there is no room.
     pub fn add(&mut self, symbol: &Symbol) {
         let name = symbol.name;
-        if !symbol.is_code || self.size() + size_of::<Entry>() + name.len() > self.max_size {
+        if self.size() + size_of::<Entry>() + name.len() > self.max_size {
             return;
         }
         let underscores = name.iter().take_while(|byte| **byte == b'_').count().min(3) as u16;
@@ -49,7 +49,7 @@ impl Symbols {
 
     /// Adds none if they do not all fit. Names can overlap in a file, so they may far outgrow it.
     pub fn add_all(&mut self, elf: &Elf) {
-        let functions = elf.symbols().filter(|symbol| symbol.is_code);
+        let functions = elf.functions();
         let (mut count, mut names) = (0, 0);
         let fits = functions.clone().all(|symbol| {
             (count, names) = (count + 1, names + symbol.name.len());
@@ -136,7 +136,7 @@ mod tests {
         let mut symbols = Symbols::new(4096);
         for (name, address, size) in [("__libc_f", 16, 8), ("f", 16, 8), ("label", 32, 0)] {
             let name = name.as_bytes();
-            symbols.add(&Symbol { name, address, size, is_code: true, is_local: false });
+            symbols.add(&Symbol { name, address, size, is_local: false });
         }
         symbols.seal();
         let names = [15, 23, 24, 32, 33].map(|address| symbols.find(address).map(|found| found.1));

@@ -1,22 +1,31 @@
 //! Walks the copy of a user stack from its innermost frame out.
 
 use super::{
+    allowance::{Allowance, Rate},
     cfi::Caller,
     modules::Modules,
     perf_maps::PerfMaps,
     registers::{FP, RETURN, RETURN_IS_PUSHED, Registers, is_newborn},
     spaces::{Backing, Mapping, Space},
 };
-use crate::profile::{
-    model::{Binary, Frame, printable},
-    procs::Procs,
-    sampler::Tick,
+use crate::{
+    limits::Limit,
+    profile::{
+        model::{Binary, Frame, printable},
+        procs::Procs,
+        sampler::Tick,
+    },
 };
 use std::sync::Arc;
 
 const FRAMES_MAX: usize = 1024;
 /// The loader's entry code has no unwind rules. It is known by being this near the stack's end.
 const ENTRY_FRAME_MAX: u64 = 32;
+
+/// Finding an instruction's rule means running those of its function from the start. For a function
+/// with more bytes of them than this, that is rationed.
+const SHORT_RULES_MAX: u64 = 512;
+const LONG_RULES_RATE: Rate = (128 << 20, 8 << 20);
 
 pub struct Step {
     pub frame: Arc<Frame>,
@@ -28,6 +37,7 @@ pub struct Unwinder<'a> {
     pub procs: &'a Procs,
     pub modules: &'a mut Modules,
     pub perf_maps: &'a mut PerfMaps,
+    pub long_rules: &'a mut Allowance,
     pub space: &'a Space,
     pub tick: &'a Tick<'a>,
 }
@@ -84,7 +94,14 @@ impl Unwinder<'_> {
         let mut has_rules = false;
         let frame = match module.and_then(|module| Some((module.address_of(offset)?, module))) {
             Some((address, module)) => {
-                let (site, cfi) = module.site(address);
+                let (site, cfi) = module.site(address, |bytes| {
+                    bytes <= SHORT_RULES_MAX
+                        || Limit::ProfileBinary.allows(self.long_rules.take(
+                            bytes,
+                            LONG_RULES_RATE,
+                            sample.time_ns,
+                        ))
+                });
                 if let Some(rule) = &site.rule {
                     let arrival = if rule.is_signal { Arrival::Interrupted } else { Arrival::Rule };
                     return (site.frame.clone(), cfi.caller(rule, registers, stack), arrival);
