@@ -194,7 +194,7 @@ impl Engine {
                 Some(Record::CgroupBirth(birth)) => {
                     drop(item);
                     if let Some(place) =
-                        self.contexts.places.note_birth(birth.id, &self.probes, now_ns)
+                        self.contexts.places.note_birth(birth.id, &mut self.probes, now_ns)
                     {
                         self.books.prepare.note_birth(&place, birth.time_ns);
                     }

@@ -9,7 +9,7 @@ use crate::{
     workload::{Lookup, SANDBOX},
 };
 use foldhash::HashMap;
-use std::sync::Arc;
+use std::{collections::VecDeque, sync::Arc};
 
 /// Credit waits this long for a new container's name, so that no series has the wrong one.
 const NAME_WAIT_NS: u64 = 10 * SECOND_NS;
@@ -19,11 +19,15 @@ const WAITING_RETRY_NS: u64 = SECOND_NS / 2;
 const MAX_RETRY_NS: u64 = 60 * SECOND_NS;
 /// Searches for root's containers, for those of one rootless user, and for those of all such users.
 const MAX_SEARCHES: (usize, usize, usize) = (8192, 512, 4096);
+/// A rootless user's new cgroup is forgotten if no process has been seen in it by the time that the
+/// user has made this many more. The probes have room for only 8,192 paths.
+const MAX_BIRTHS: usize = 2048;
 
 struct Cgroup {
     place: Arc<Place>,
     /// It was made while the observer ran.
     is_new: bool,
+    has_had_process: bool,
     epoch: u32,
 }
 
@@ -74,6 +78,8 @@ pub struct Places {
     cgroups: HashMap<u64, Cgroup>,
     searches: HashMap<String, Search>,
     quota: Quota,
+    /// The latest cgroups that each rootless user has made since the last collection.
+    births: HashMap<u32, VecDeque<u64>>,
     lookups: Lookups,
     unknown: Arc<Place>,
     epoch: u32,
@@ -95,11 +101,12 @@ fn search_key(place: &Place) -> Option<&str> {
 impl Places {
     pub fn new(lookups: Lookups) -> Self {
         let unknown = Arc::new(Place { owner_end: 0, ..Place::parse("/unknown") });
-        let (cgroups, searches) = Default::default();
+        let (cgroups, searches, births) = Default::default();
         Self {
             cgroups,
             searches,
             quota: Quota::default(),
+            births,
             lookups,
             unknown,
             epoch: 0,
@@ -113,7 +120,8 @@ impl Places {
     fn cgroup(&mut self, id: u64, probes: &Probes) -> Option<&mut Cgroup> {
         if id != 0 && !self.cgroups.contains_key(&id) {
             let place = Arc::new(Place::parse(&probes.cgroup_path(id)?));
-            self.cgroups.insert(id, Cgroup { place, is_new: false, epoch: 0 });
+            self.cgroups
+                .insert(id, Cgroup { place, is_new: false, has_had_process: false, epoch: 0 });
             self.growth += 1;
         }
         let cgroup = self.cgroups.get_mut(&id)?;
@@ -122,12 +130,28 @@ impl Places {
     }
 
     /// Starts the search for a new container's name, whose files may not last.
-    pub fn note_birth(&mut self, id: u64, probes: &Probes, now_ns: u64) -> Option<Arc<Place>> {
+    pub fn note_birth(&mut self, id: u64, probes: &mut Probes, now_ns: u64) -> Option<Arc<Place>> {
         let cgroup = self.cgroup(id, probes)?;
         cgroup.is_new = true;
         let place = cgroup.place.clone();
         self.search(&place, true, now_ns);
+        if let Some(user) = place.rootless_user() {
+            self.limit_births(user, id, probes);
+        }
         Some(place)
+    }
+
+    fn limit_births(&mut self, user: u32, newest: u64, probes: &mut Probes) {
+        let births = self.births.entry(user).or_default();
+        births.push_back(newest);
+        if births.len() > MAX_BIRTHS
+            && let Some(oldest) = births.pop_front()
+            && self.cgroups.get(&oldest).is_some_and(|cgroup| !cgroup.has_had_process)
+        {
+            Limit::ContainerLookups.hit();
+            self.cgroups.remove(&oldest);
+            probes.forget_cgroup(oldest);
+        }
     }
 
     fn search(&mut self, place: &Arc<Place>, is_new: bool, now_ns: u64) -> Option<&mut Search> {
@@ -163,7 +187,11 @@ impl Places {
         probes: &Probes,
         now_ns: u64,
     ) -> (Arc<Place>, bool, bool) {
-        let found = cgroups.map(|id| self.cgroup(id, probes).map(|c| (c.place.clone(), c.is_new)));
+        let found = cgroups.map(|id| {
+            let cgroup = self.cgroup(id, probes)?;
+            cgroup.has_had_process = true;
+            Some((cgroup.place.clone(), cgroup.is_new))
+        });
         self.lacked_path |= cgroups[0] != 0 && found[0].is_none();
         let chosen =
             Place::choose(found.each_ref().map(|found| found.as_ref().map(|found| &*found.0)));
@@ -270,6 +298,7 @@ impl Places {
             .retain(|_, search| epoch - search.epoch <= 1 || search.wait_until_ns.is_some());
         self.quota = Quota::default();
         self.searches.values().for_each(|search| _ = self.quota.take(&search.place));
+        self.births.clear();
         self.epoch += 1;
         (self.growth, self.lacked_path) = (0, false);
     }
