@@ -21,7 +21,7 @@ pub struct Response {
 pub fn get(address: &str, path: &str, headers: &[&str]) -> Response {
     let mut stream = TcpStream::connect(address).unwrap();
     // Under emulation, drawing eight large flamegraphs takes minutes.
-    stream.set_read_timeout(Some(PATIENCE * scaled(1, 4) as u32)).unwrap();
+    stream.set_read_timeout(Some(PATIENCE * scaled(1, 8) as u32)).unwrap();
     let headers: String = headers.iter().map(|header| format!("{header}\r\n")).collect();
     stream
         .write_all(format!("GET {path} HTTP/1.0\r\nHost: {address}\r\n{headers}\r\n").as_bytes())
@@ -134,6 +134,12 @@ impl Daemon {
 
     pub fn log(&self) -> String {
         fs::read_to_string(&self.log).unwrap()
+    }
+
+    /// The log, once it has `text`. A thread of its own writes it, so it can lag behind an answer.
+    #[track_caller]
+    pub fn log_with(&self, text: &str) -> String {
+        eventually(|| Some(self.log()).filter(|log| log.contains(text)).ok_or_else(|| self.log()))
     }
 
     pub fn get(&self, path: &str, headers: &[&str]) -> Response {

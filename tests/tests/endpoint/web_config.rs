@@ -123,7 +123,7 @@ fn changed_files_take_effect_without_a_signal_and_bad_ones_change_nothing() {
         fs::rename(sandbox.write("next", bad), sandbox.path(file)).unwrap();
         await_gauge(0);
         assert_eq!(metrics_status(&sandbox, &daemon, "--insecure"), 401, "{complaint}");
-        assert_eq!(daemon.log().matches(complaint).count(), 1, "{}", daemon.log());
+        assert_eq!(daemon.log_with(complaint).matches(complaint).count(), 1, "{}", daemon.log());
         fs::rename(sandbox.write("next", before), sandbox.path(file)).unwrap();
         await_gauge(1);
     }

@@ -91,7 +91,7 @@ fn p1_p2_each_line_that_the_host_has_is_exported_and_none_is_one_warning() {
             0.0
         );
     }
-    assert_eq!(daemon.log().matches("pressure").count(), 1);
+    assert_eq!(daemon.log_with("pressure").matches("pressure").count(), 1);
 
     let line = |kind, total| format!("{kind} avg10=0.00 avg60=0.00 avg300=0.00 total={total}\n");
     sandbox.write("proc/pressure/cpu", line("some", 1_500_000) + &line("full", 0));

@@ -167,7 +167,7 @@ fn if_it_cannot_start_accounting_goes_on() {
     let response = daemon.get("/debug/pprof/profile?seconds=1", &[]);
     let text = String::from_utf8(response.body).unwrap();
     assert!(response.status == 503 && text.contains("CAP_PERFMON"), "{text}");
-    assert!(daemon.log().contains("CAP_PERFMON"));
+    daemon.log_with("CAP_PERFMON");
     Running::run(&mut sandbox.unit("a.service").command("true"));
     assert_eq!(daemon.settled(&[("cmd", "true")], 1).sum("profile_failures_total", &[]), 1.0);
 }

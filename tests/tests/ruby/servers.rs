@@ -108,7 +108,7 @@ fn an_unknown_version_gets_native_frames_a_counter_and_a_message() {
         Folded::read(&record(&observer, || _ = Running::run(run.current_dir(bench.path("")))));
     assert_eq!(profile.count(has_ruby_frames), 0);
     profile.assert_share(&["rb_vm_exec", "vm_exec_core"], 0.7);
-    assert!(observer.log().contains("Ruby 9.9.9 is unknown"));
+    observer.log_with("Ruby 9.9.9 is unknown");
     assert!(
         observer.scrape().sum("profile_native_fallbacks_total", &[("reason", "unknown_version")])
             > 50.0

@@ -25,7 +25,7 @@ use std::{
 /// What has been learnt is kept this long after the last capture, for a scraper's next request.
 const LINGER: Duration = Duration::from_secs(5);
 const SEND_PATIENCE: Duration = Duration::from_secs(10);
-/// For a helper that still gives signs of life.
+/// For a helper that still gives signs of life, but answers no call.
 const CALL_PATIENCE: Duration = Duration::from_mins(2);
 
 /// How a capture is doing. The helper forgets the capture once this is dropped.
@@ -46,6 +46,7 @@ struct Running {
     captures: HashMap<u64, Weak<Progress>>,
     calls: HashMap<u64, SyncSender<Result<Reply, String>>>,
     last_id: u64,
+    answered: u64,
     needed_at: Instant,
 }
 
@@ -74,9 +75,16 @@ impl Helper {
         setup.maps = maps.each_ref().map(AsRawFd::as_raw_fd);
         let (socket, theirs) = UnixStream::pair()?;
         socket.set_write_timeout(Some(SEND_PATIENCE))?;
-        let (period, captures, calls, last_id) = Default::default();
-        let running =
-            Running { clocks, period, captures, calls, last_id, needed_at: Instant::now() };
+        let (period, captures, calls, last_id, answered) = Default::default();
+        let running = Running {
+            clocks,
+            period,
+            captures,
+            calls,
+            last_id,
+            answered,
+            needed_at: Instant::now(),
+        };
         let (sending, is_overdue) = Default::default();
         let helper = Arc::new(Self { socket, sending, state: Mutex::new(Ok(running)), is_overdue });
         supervisor::start(helper.clone(), engine.clone(), (theirs, maps), max_memory)?;
@@ -131,8 +139,12 @@ impl Helper {
         // If this fails, the supervisor is about to learn why.
         let _ = self.send(&ToHelper::Call(id, request));
         loop {
+            // Profiles are rendered one at a time, so a call may be waiting behind several others.
+            let answered = || self.state().as_ref().map(|running| running.answered).ok();
+            let answered_before = answered();
             match answer.recv_timeout(CALL_PATIENCE) {
                 Ok(reply) => return reply.map_err(|error| anyhow!(error)),
+                Err(RecvTimeoutError::Timeout) if answered() != answered_before => {}
                 Err(RecvTimeoutError::Timeout) => self.is_overdue.store(true, Relaxed),
                 Err(RecvTimeoutError::Disconnected) => {
                     return self.while_running(|_| None.context("the helper did not answer"));
@@ -152,7 +164,9 @@ impl Helper {
     }
 
     pub(super) fn deliver(&self, call: u64, reply: Result<Reply, String>) {
-        if let Some(caller) = self.state().as_mut().ok().and_then(|it| it.calls.remove(&call)) {
+        let Ok(running) = &mut *self.state() else { return };
+        if let Some(caller) = running.calls.remove(&call) {
+            running.answered += 1;
             let _ = caller.send(reply);
         }
     }
