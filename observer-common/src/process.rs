@@ -13,40 +13,43 @@ record! { 16,
     }
 }
 
-record! { 72,
-    /// The kernel's cumulative counters for a thread or a whole process.
-    #[derive(PartialEq, Eq, Default)]
-    pub struct Usage {
-        /// Exact CPU time.
-        pub runtime_ns: u64,
-        /// Tick samples: good only as the ratio by which to split `runtime_ns`.
-        pub user_ticks_ns: u64,
-        pub system_ticks_ns: u64,
-        pub minor_faults: u64,
-        pub major_faults: u64,
-        pub voluntary_switches: u64,
-        pub involuntary_switches: u64,
-        /// In units of 512 bytes.
-        pub read_blocks: u64,
-        pub written_blocks: u64,
-    }
+/// Makes [`Usage`], so that `merge` cannot miss a counter.
+macro_rules! usage {
+    ($($(#[$doc:meta])* $counter:ident,)*) => {
+        record! { 8 * [$(stringify!($counter)),*].len(),
+            /// The kernel's cumulative counters for a thread or a whole process.
+            #[derive(PartialEq, Eq, Default)]
+            pub struct Usage {
+                $($(#[$doc])* pub $counter: u64,)*
+            }
+        }
+
+        impl Usage {
+            /// Applies `merge` to each counter and its twin in `other`.
+            #[inline(always)]
+            pub fn merge(&mut self, other: &Self, merge: impl Fn(&mut u64, u64)) {
+                $(merge(&mut self.$counter, other.$counter);)*
+            }
+        }
+    };
+}
+
+usage! {
+    /// Exact CPU time.
+    runtime_ns,
+    /// Tick samples: good only as the ratio by which to split `runtime_ns`.
+    user_ticks_ns,
+    system_ticks_ns,
+    minor_faults,
+    major_faults,
+    voluntary_switches,
+    involuntary_switches,
+    /// In units of 512 bytes.
+    read_blocks,
+    written_blocks,
 }
 
 impl Usage {
-    /// Applies `merge` to each counter and its twin in `other`.
-    #[inline(always)]
-    pub fn merge(&mut self, other: &Self, merge: impl Fn(&mut u64, u64)) {
-        merge(&mut self.runtime_ns, other.runtime_ns);
-        merge(&mut self.user_ticks_ns, other.user_ticks_ns);
-        merge(&mut self.system_ticks_ns, other.system_ticks_ns);
-        merge(&mut self.minor_faults, other.minor_faults);
-        merge(&mut self.major_faults, other.major_faults);
-        merge(&mut self.voluntary_switches, other.voluntary_switches);
-        merge(&mut self.involuntary_switches, other.involuntary_switches);
-        merge(&mut self.read_blocks, other.read_blocks);
-        merge(&mut self.written_blocks, other.written_blocks);
-    }
-
     #[inline(always)]
     pub fn add(&mut self, other: &Self) {
         self.merge(other, |sum, more| *sum = sum.wrapping_add(more));
@@ -84,7 +87,7 @@ pub mod flag {
     pub const ZOMBIE: u8 = 16;
 }
 
-record! { 208,
+record! { 136 + size_of::<Usage>(),
     /// The state of a process at one moment. Counters are lower bounds on their final values.
     #[derive(Default)]
     pub struct Reading {
@@ -108,7 +111,7 @@ record! { 208,
     }
 }
 
-record! { 168,
+record! { 24 + 2 * size_of::<Usage>(),
     /// One thread in a sweep. The leader's row is followed by the process's [`Reading`].
     #[derive(Default)]
     pub struct ThreadRow {
@@ -121,7 +124,7 @@ record! { 168,
     }
 }
 
-record! { 264,
+record! { 56 + size_of::<Reading>(),
     /// A value of the process map.
     pub struct Entry {
         /// The facts that readings start from; also the exit reading, and a parked last one.
@@ -186,7 +189,7 @@ impl Reading {
     }
 }
 
-record! { 128,
+record! { 56 + size_of::<Usage>(),
     /// The sum of the processes of one [`Origin`] that began and ended while the ring was full.
     #[derive(Default, PartialEq, Eq)]
     pub struct Overflow {

@@ -173,7 +173,7 @@ impl Daemon {
     /// which it does at their final readings. There must be no more than that.
     #[track_caller]
     pub fn settled(&self, filter: Filter, exits: usize) -> Metrics {
-        let mut last = self.scrape_until(|metrics| metrics.exits(filter) >= exits);
+        let mut last = self.scrape_until(|metrics| metrics.try_exits(filter) >= Some(exits));
         let metrics = eventually(|| {
             crate::sleep(0.5);
             let before = std::mem::replace(&mut last, self.scrape());

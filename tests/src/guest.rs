@@ -84,13 +84,13 @@ pub fn await_exits(target: &str, labels: Filter, expected: u32) {
     const EXITS: &str = "command_exits_total";
     let found = eventually(|| {
         let metrics = scrape(target)?;
-        let found = metrics.sum(EXITS, labels);
-        if found >= f64::from(expected) {
+        let found = metrics.try_sum(EXITS, labels);
+        if found >= Some(expected.into()) {
             return Ok(found);
         }
         let cmd: Vec<_> = labels.iter().copied().filter(|(name, _)| *name == "cmd").collect();
         let services = metrics.sum_by("service_name", EXITS, &cmd);
-        Err(format!("{found} of {expected} exits for {labels:?}; by service: {services:?}"))
+        Err(format!("{found:?} of {expected} exits for {labels:?}; by service: {services:?}"))
     });
-    assert_eq!(found, f64::from(expected), "exits for {labels:?}");
+    assert_eq!(found, Some(expected.into()), "exits for {labels:?}");
 }

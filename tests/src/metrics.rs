@@ -6,6 +6,9 @@ use std::{
     process::{Command, Stdio},
 };
 
+const CPU: &str = "command_cpu_seconds_total";
+const EXITS: &str = "command_exits_total";
+
 #[derive(Clone, Debug)]
 pub struct Sample {
     pub name: String,
@@ -61,8 +64,18 @@ impl Metrics {
         })
     }
 
+    /// `None` if no series matches. For waits; an assertion uses [`Self::sum`].
+    pub fn try_sum(&self, name: &str, filter: Filter) -> Option<f64> {
+        self.select(name, filter).map(|sample| sample.value).reduce(|sum, value| sum + value)
+    }
+
+    /// Fails if no series matches.
+    #[track_caller]
     pub fn sum(&self, name: &str, filter: Filter) -> f64 {
-        self.select(name, filter).fold(0.0, |sum, sample| sum + sample.value)
+        let Some(sum) = self.try_sum(name, filter) else {
+            panic!("no series of {name} has {filter:?}:\n{}", self.summary());
+        };
+        sum
     }
 
     /// The sum for each value of `label`.
@@ -79,16 +92,27 @@ impl Metrics {
         self.select(name, &[]).next().is_some()
     }
 
+    pub fn try_cpu(&self, filter: Filter) -> Option<f64> {
+        self.try_sum(CPU, filter)
+    }
+
+    #[track_caller]
     pub fn cpu(&self, filter: Filter) -> f64 {
-        self.sum("command_cpu_seconds_total", filter)
+        self.sum(CPU, filter)
     }
 
+    pub fn try_exits(&self, filter: Filter) -> Option<usize> {
+        self.try_sum(EXITS, filter).map(|exits| exits as usize)
+    }
+
+    #[track_caller]
     pub fn exits(&self, filter: Filter) -> usize {
-        self.sum("command_exits_total", filter) as usize
+        self.sum(EXITS, filter) as usize
     }
 
+    #[track_caller]
     pub fn lost(&self, reason: &str) -> f64 {
-        self.sum("events_lost_total", &[("reason", reason)])
+        self.value("events_lost_total", &[("reason", reason)])
     }
 
     #[track_caller]

@@ -1,4 +1,4 @@
-//! `cargo xtask fuzz`: runs libFuzzer over `observer/src/fuzz.rs`, on stable Rust.
+//! `cargo xtask fuzz`: runs libFuzzer over `observer/src/fuzz`, on stable Rust.
 
 use crate::tools::{self, target_dir};
 use anyhow::{Context, Result};

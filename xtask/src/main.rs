@@ -14,7 +14,7 @@ mod tools;
 
 use anyhow::Result;
 use clap::Parser;
-use std::process::ExitCode;
+use std::{env, process::ExitCode};
 use xshell::Shell;
 
 /// Builds, tests, packages and measures observer. Each task installs what it needs.
@@ -48,9 +48,22 @@ enum Task {
 }
 
 fn main() -> ExitCode {
+    forget_own_package();
     let Err(error) = perform(Task::parse()) else { return ExitCode::SUCCESS };
     eprintln!("error: {error:#}");
     ExitCode::FAILURE
+}
+
+/// `cargo run` describes xtask in the environment. ring's build script watches those variables, so
+/// with them our builds and a plain `cargo build` would each make the other start over.
+#[expect(unsafe_code, reason = "every cargo that a task starts must lack them")]
+fn forget_own_package() {
+    let names = env::vars_os().filter_map(|(name, _)| name.into_string().ok());
+    for name in names.filter(|it| it.starts_with("CARGO_PKG_") || it.starts_with("CARGO_MANIFEST_"))
+    {
+        // SAFETY: no other thread has been started.
+        unsafe { env::remove_var(name) };
+    }
 }
 
 fn perform(task: Task) -> Result<()> {

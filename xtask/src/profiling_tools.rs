@@ -22,15 +22,16 @@ pub fn for_tests(sh: &Shell, binary: &str) -> Result<Vec<(String, PathBuf)>> {
         "hostile" => tools::apt_install(sh, &["binutils", "xz-utils"]).map(|()| Vec::new()),
         "ruby" => {
             tools::apt_install(sh, &["binutils", "ruby", "ruby-stackprof", "puma"])?;
-            let mut variables = vec![("OBSERVER_TEST_RUBY_3_1".into(), "/usr/bin/ruby3.1".into())];
-            for version in CONDA_RUBIES {
-                let name = format!("OBSERVER_TEST_RUBY_{}", version[..3].replace('.', "_"));
-                variables.push((name, conda_ruby(sh, version)?));
-            }
-            Ok(variables)
+            Ok(vec![("OBSERVER_TEST_RUBY_3_1".into(), "/usr/bin/ruby3.1".into())])
         }
         _ => Ok(Vec::new()),
     }
+}
+
+/// The same for the Rubies that Debian lacks.
+pub fn conda_rubies(sh: &Shell) -> Result<Vec<(String, PathBuf)>> {
+    let variable = |version: &str| format!("OBSERVER_TEST_RUBY_{}", version[..3].replace('.', "_"));
+    CONDA_RUBIES.iter().map(|version| Ok((variable(version), conda_ruby(sh, version)?))).collect()
 }
 
 /// Without its dependencies, which include a compiler: the interpreter needs only these.
@@ -58,6 +59,7 @@ pub fn bench(sh: &Shell, args: &BenchArgs) -> Result<()> {
             let rbspy = tools::conda(sh, "rbspy", &["--no-deps", "rbspy=0.45.0"])?;
             variables.push(("OBSERVER_TEST_RBSPY".into(), rbspy.join("bin/rbspy")));
             variables.extend(for_tests(sh, part)?);
+            variables.extend(conda_rubies(sh)?);
         }
         let variables = variables.iter().map(|(name, path)| format!("{name}={}", path.display()));
         let program = observer.with_file_name("profiler-bench");

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use std::{collections::BTreeMap, path::Path};
 use xshell::{Shell, cmd};
 
-const TABLE: &str = "observer/src/profile/interpreters/ruby/layouts.tsv";
+const TABLE: &str = "observer/src/profile/runtimes/ruby/layouts.tsv";
 const PREAMBLE: &str = "# Written by `cargo xtask ruby-layouts`. layout.rs explains the columns.";
 const BINDINGS: &str = "rbspy-ruby-structs";
 const OLDEST: [u32; 3] = [3, 1, 0];

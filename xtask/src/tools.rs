@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, bail};
 use std::{
-    env,
+    env, fmt,
     fs::File,
     path::{Path, PathBuf},
 };
@@ -129,13 +129,27 @@ pub fn prometheus(sh: &Shell) -> Result<PathBuf> {
     Ok(folder.join("usr/bin"))
 }
 
+/// The named program cannot be installed here. A test that needs it is skipped.
+#[derive(Debug)]
+pub struct NeedsMicromamba(String);
+
+impl fmt::Display for NeedsMicromamba {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(
+            f,
+            "{} comes from conda-forge: install micromamba (https://mamba.readthedocs.io)",
+            self.0
+        )
+    }
+}
+
+impl std::error::Error for NeedsMicromamba {}
+
 /// An environment of conda-forge packages, for programs that Debian lacks.
 pub fn conda(sh: &Shell, name: &str, packages: &[&str]) -> Result<PathBuf> {
     let folder = cached(sh, name, |folder| {
         if !on_path("micromamba") {
-            bail!(
-                "{name} comes from conda-forge: install micromamba (https://mamba.readthedocs.io)"
-            );
+            bail!(NeedsMicromamba(name.to_owned()));
         }
         let prefix = folder.join("env");
         let create =

@@ -1,7 +1,7 @@
 //! Runs a command in a new cgroup, so that the probes can be scoped to its process tree.
 
 use super::stop;
-use crate::host::{Paths, procfs, read_text};
+use crate::source::{Paths, procfs, read_text};
 use anyhow::{Context, Result};
 use rustix::process::{Pid, Signal};
 use signal_hook::{
@@ -41,20 +41,20 @@ impl fmt::Display for NotStarted {
 impl std::error::Error for NotStarted {}
 
 /// A child of our own cgroup. Dropping it moves any orphans back and removes it.
-pub struct Enclosure {
+pub struct CommandCgroup {
     /// As `--cgroup` takes it.
-    pub cgroup: PathBuf,
+    pub path: PathBuf,
     folder: PathBuf,
 }
 
-impl Enclosure {
+impl CommandCgroup {
     pub fn new(paths: &Paths) -> Result<Self> {
-        crate::probe::preflight::check()?;
+        crate::source::probe::preflight::check()?;
         let own = read_text(Path::new("/proc/self/cgroup"), 1 << 16)?;
         let own = procfs::parse_cgroups(&own)[0].trim_start_matches('/');
 
         let name = format!("observer-run-{}.scope", std::process::id());
-        let cgroup = Path::new("/").join(own).join(&name);
+        let path = Path::new("/").join(own).join(&name);
         let folder = paths.unified()?.join(own).join(name);
         fs::create_dir(&folder).with_context(|| {
             format!(
@@ -62,7 +62,7 @@ impl Enclosure {
                 folder.display()
             )
         })?;
-        Ok(Self { cgroup, folder })
+        Ok(Self { path, folder })
     }
 
     /// Runs `argv` in the cgroup, as the user who called sudo if one did, and waits for it.
@@ -113,7 +113,7 @@ impl Enclosure {
     }
 }
 
-impl Drop for Enclosure {
+impl Drop for CommandCgroup {
     fn drop(&mut self) {
         let parent = self.folder.with_file_name("cgroup.procs");
         // An orphan may fork while the others are being moved.
@@ -144,7 +144,7 @@ impl Caller {
     pub fn of_sudo() -> Option<Self> {
         let id = |name| env::var(name).ok()?.parse::<u32>().ok();
         let uid = id("SUDO_UID").filter(|uid| *uid != 0 && rustix::process::geteuid().is_root())?;
-        let known = crate::host::users::find(Path::new("/"), |user| user.uid == uid);
+        let known = crate::source::users::find(Path::new("/"), |user| user.uid == uid);
         let gid = id("SUDO_GID").or(known.as_ref().map(|user| user.gid)).unwrap_or(uid);
         let name = env::var("SUDO_USER")
             .ok()

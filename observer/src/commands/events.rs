@@ -2,9 +2,8 @@
 
 use super::flags::{self, Probing};
 use crate::{
-    engine::{self, Handle, View},
-    events::Printer,
-    ledger::Reader,
+    engine::{self, Freshness, Handle},
+    export::events::Printer,
     model::{Finished, nanos},
 };
 use anyhow::Result;
@@ -85,12 +84,9 @@ fn supervise(engine: &Handle, stop: &Receiver<()>) -> Result<()> {
     let mut reported = 0;
     loop {
         let goes_on = stop.recv_timeout(LOSS_CHECK_PERIOD) == Err(RecvTimeoutError::Timeout);
-        let snapshot = if goes_on {
-            engine.snapshot(View::Metrics(Reader::Other))?
-        } else {
-            engine.stop(STOP_PATIENCE)?
-        };
-        let lost = snapshot.losses.get("slow_reader").copied().unwrap_or(0);
+        let report =
+            if goes_on { engine.report(Freshness::Scrape)? } else { engine.stop(STOP_PATIENCE)? };
+        let lost = report.health.losses.get("slow_reader").copied().unwrap_or(0);
         if lost > reported {
             tracing::warn!(
                 "{} processes were left out, because the reader was too slow",

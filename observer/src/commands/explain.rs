@@ -2,10 +2,13 @@
 
 use super::flags::Host;
 use crate::{
-    attribute::{Facts, Lineage, Place, Rules},
-    host::{procfs, read_text, read_up_to},
+    model::CommandLine,
+    naming::{Cgroup, Facts, Lineage, Rules},
+    source::{
+        containers::{self, RuntimeFiles},
+        procfs, read_text, read_up_to,
+    },
     text,
-    workload::{Lookup, Workloads},
 };
 use anyhow::{Context, Result};
 use clap::ArgGroup;
@@ -31,7 +34,7 @@ pub struct Args {
 
 struct Subject {
     facts: Facts,
-    place: Place,
+    cgroup: Cgroup,
     uid: u32,
 }
 
@@ -43,35 +46,39 @@ pub fn run(args: &Args) -> Result<()> {
             let bytes = args.argv.iter().flat_map(|arg| arg.as_bytes().iter().copied().chain([0]));
             let path = args.cgroup_path.as_deref().unwrap_or("/");
             vec![Subject {
-                facts: Facts { args: bytes.collect(), may_be_title: true, ..Facts::default() },
-                place: Place::parse(path.strip_prefix("0::").unwrap_or(path)),
+                facts: CommandLine { args: bytes.collect(), may_be_title: true, ..<_>::default() }
+                    .into(),
+                cgroup: Cgroup::parse(path.strip_prefix("0::").unwrap_or(path)),
                 uid: rustix::process::geteuid().as_raw(),
             }]
         }
     };
 
-    let workloads = Workloads::new(&paths.rootfs);
+    let files = RuntimeFiles::new(&paths.rootfs);
     let mut last: Option<(Lineage, Subject)> = None;
     for mut subject in chain.into_iter().rev() {
-        let (Lookup::Done(metadata) | Lookup::NotYet(metadata)) = workloads.look_up(&subject.place);
-        subject.place.metadata = metadata;
+        if let Some(query) = subject.cgroup.query() {
+            let lookup = containers::look_up(&files, &query, subject.cgroup.rootless_user());
+            subject.cgroup.names = lookup.into_names();
+        }
         let previous = last.as_ref().map(|(lineage, _)| lineage);
-        last = Some((rules.derive(previous, &subject.facts, &subject.place, subject.uid), subject));
+        last =
+            Some((rules.derive(previous, &subject.facts, &subject.cgroup, subject.uid), subject));
     }
-    let (lineage, Subject { facts, place, uid }) = last.context("there is nothing to explain")?;
-    let (identity, reason) = rules.identify(&lineage, &facts, &place, uid);
+    let (lineage, Subject { facts, cgroup, uid }) = last.context("there is nothing to explain")?;
+    let (identity, reason) = rules.identify(&lineage, &facts, &cgroup, uid);
 
     let (labels, has_command) = (&identity.labels, args.pid.is_some() || !args.argv.is_empty());
     let is_nameless =
-        !has_command && labels.service.service_name == labels.cmd && place.path.len() <= 1;
+        !has_command && labels.service.service_name == labels.cmd && cgroup.path.len() <= 1;
     let answer = serde_json::json!({
         "service_name": if is_nameless { "" } else { &labels.service.service_name },
         "cmd": if has_command { &labels.cmd } else { "" },
         "subcmd": labels.subcmd,
         "k8s_namespace": labels.service.k8s_namespace,
         "k8s_container": labels.service.k8s_container,
-        "container_id": place.container.as_ref().map_or("", |container| &container.id),
-        "pod_uid": place.pod.as_ref().map_or("", |pod| &pod.uid),
+        "container_id": cgroup.container.as_ref().map_or("", |container| &container.id),
+        "pod_uid": cgroup.pod.as_ref().map_or("", |pod| &pod.uid),
         "labels": labels.extra,
         "fields": identity.fields,
         "reason": reason,
@@ -85,12 +92,12 @@ fn ancestry(procfs: &Path, pid: u32, env_names: &[&str]) -> Result<Vec<Subject>>
         let folder = procfs.join(pid.to_string());
         let stat = procfs::stat(&folder)?;
         let cgroups = read_text(&folder.join("cgroup"), 1 << 16)?;
-        let places = procfs::parse_cgroups(&cgroups).map(Place::parse);
-        let place = places[Place::choose(places.each_ref().map(Some)).unwrap_or(0)].clone();
-        let mut facts = procfs::facts(&folder, pid, &stat)?;
-        facts.env = allowed_env(&folder, env_names);
+        let parsed = procfs::parse_cgroups(&cgroups).map(Cgroup::parse);
+        let cgroup = parsed[Cgroup::choose(parsed.each_ref().map(Some)).unwrap_or(0)].clone();
+        let line = procfs::command_line(&folder, pid, &stat)?;
+        let facts = CommandLine { env: allowed_env(&folder, env_names), ..line }.into();
         let uid = procfs::effective_uid(&folder).unwrap_or(u32::MAX);
-        std::io::Result::Ok((Subject { facts, place, uid }, stat.ppid))
+        std::io::Result::Ok((Subject { facts, cgroup, uid }, stat.ppid))
     };
     let (subject, mut parent) = read(pid).with_context(|| {
         format!("cannot read process {pid} in {}; check --pid", procfs.display())

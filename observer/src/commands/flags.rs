@@ -1,15 +1,15 @@
 //! Flags that several commands share.
 
 use crate::{
-    config::{self, Config, Invalid},
-    engine,
-    host::Paths,
-    log, probe,
+    config::{self, Config},
+    engine, log,
+    model::Invalid,
     profile::Reads,
+    source::{Paths, probe, users},
 };
 use bytesize::ByteSize;
 use clap::{Args, ValueEnum};
-use std::{path::PathBuf, sync::Arc, time::Duration};
+use std::{fs::File, io::Read, path::PathBuf, sync::Arc, time::Duration};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::{filter::Targets, prelude::*};
 
@@ -39,8 +39,18 @@ impl Host {
         }
     }
 
+    /// The config in `--config`, or the default one.
     pub fn load_config(&self) -> Result<Config, Invalid> {
-        config::load(self.config.as_deref(), &self.rootfs)
+        let Some(path) = &self.config else { return Ok(Config::default()) };
+        let (file, mut bytes) = (path.display().to_string(), Vec::new());
+        File::open(path)
+            .and_then(|opened| opened.take(config::MAX_BYTES + 1).read_to_end(&mut bytes))
+            .map_err(|error| {
+                Invalid(format!("cannot read the config {file}: {error}. Check --config"))
+            })?;
+        let rootfs = self.rootfs.clone();
+        let uid_of = move |name: &str| Some(users::find(&rootfs, |user| user.name == name)?.uid);
+        Config::from_file(&file, bytes, uid_of)
     }
 }
 

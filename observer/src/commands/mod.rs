@@ -1,4 +1,4 @@
-//! The command line: a file for each subcommand, which only wires other modules together.
+//! The command line: a file or folder for each subcommand, and the parts that they share.
 
 mod child;
 mod doctor;

@@ -1,17 +1,18 @@
 //! `observer profile`: where the CPU time goes, by stack.
 
 use super::{
-    child::{self, Caller, Enclosure},
+    child::{self, Caller, CommandCgroup},
     flags::{self, Probing, Sampling},
 };
 use crate::{
-    config::{FREQUENCY_MAX, Invalid},
+    config::FREQUENCY_MAX,
     engine,
-    host::read_text,
+    model::Invalid,
     profile::{
         self, Capture, Filter, Finished, Profiler, Settings,
         output::{self, Format},
     },
+    source::read_text,
     text,
 };
 use anyhow::{Context, Result, bail};
@@ -90,11 +91,10 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     // Before sampling, so that a bad path does not waste it.
     let drafts = args.output.iter().map(|(path, _)| draft_for(path)).collect::<Result<Vec<_>>>()?;
 
-    let enclosure = (!args.argv.is_empty()).then(|| Enclosure::new(&options.probe.paths));
-    let enclosure = enclosure.transpose()?;
-    options.probe.cgroups.extend(enclosure.iter().map(|enclosure| enclosure.cgroup.clone()));
+    let cgroup = (!args.argv.is_empty()).then(|| CommandCgroup::new(&options.probe.paths));
+    let cgroup = cgroup.transpose()?;
+    options.probe.cgroups.extend(cgroup.iter().map(|cgroup| cgroup.path.clone()));
     options.probe.sample_ring_bytes = profile::ring_size(true);
-    let probe = options.probe.clone();
     let settings = Settings {
         frequency: args.frequency,
         max_size: SIZE_MAX,
@@ -103,11 +103,11 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let engine = engine::start(options)?;
     let Args { service, cmd, subcmd, .. } = args;
     let filter = Filter { pid, service: service.clone(), cmd: cmd.clone(), subcmd: subcmd.clone() };
-    let profiler = Profiler::new(&engine, &probe, args.sampling.reads(&args.probing));
+    let profiler = Profiler::new(&engine, args.sampling.reads(&args.probing));
     let capture = profiler.start(filter, settings)?;
 
-    let (profile, status) = match &enclosure {
-        Some(enclosure) => during_command(capture, args, enclosure, &stopped)?,
+    let (profile, status) = match &cgroup {
+        Some(cgroup) => during_command(capture, args, cgroup, &stopped)?,
         None => {
             let is_gone = |pid: u32| !procfs.join(pid.to_string()).exists();
             let is_over = || stopped.load(Relaxed) || pid.is_some_and(is_gone);
@@ -153,7 +153,7 @@ fn draft_for(path: &Path) -> Result<NamedTempFile> {
 fn during_command(
     capture: Capture,
     args: &Args,
-    enclosure: &Enclosure,
+    cgroup: &CommandCgroup,
     stopped: &AtomicBool,
 ) -> Result<(Finished, ExitStatus)> {
     thread::scope(|scope| {
@@ -162,7 +162,7 @@ fn during_command(
             let _ = ended.recv_timeout(args.duration.unwrap_or(DURATION_MAX));
             capture.finish(|| !stopped.load(Relaxed))
         });
-        let status = enclosure.run(&args.argv);
+        let status = cgroup.run(&args.argv);
         drop(running);
         let profile = sampler.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
         Ok((profile?, status?))

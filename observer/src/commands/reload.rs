@@ -4,9 +4,9 @@ use super::flags::Host;
 use crate::{
     config::Config,
     engine::{Handle, Reload},
-    host::file_worker::FileWorker,
+    export::requests::Output,
     profile,
-    requests::Output,
+    source::file_worker::FileWorker,
 };
 use anyhow::{Context, Result, ensure};
 use std::{fs, os::unix::fs::FileTypeExt, sync::Arc, time::Duration};

@@ -1,15 +1,13 @@
 //! `observer run`: what a command's whole process tree cost.
 
 use super::{
-    child::{self, Caller, Enclosure},
+    child::{self, Caller, CommandCgroup},
     flags::Probing,
 };
 use crate::{
-    config::Invalid,
     engine,
-    model::{Totals, nanos, seconds},
-    rows,
-    snapshot::CommandRow,
+    export::rows,
+    model::{CommandRow, Invalid, Totals, nanos, seconds},
     text,
 };
 use anyhow::{Context, Result, bail};
@@ -54,16 +52,16 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     config.series.expire_after = Duration::from_hours(24 * 365);
     config.series.keeps_peaks = true;
     let mut options = args.probing.engine_options(config);
-    let enclosure = Enclosure::new(&options.probe.paths)?;
-    options.probe.cgroups = vec![enclosure.cgroup.clone()];
+    let cgroup = CommandCgroup::new(&options.probe.paths)?;
+    options.probe.cgroups = vec![cgroup.path.clone()];
     // Before the command runs, so that a bad path does not waste it.
     let json = args.json.as_deref().map(open).transpose()?;
     let engine = engine::start(options)?;
 
     let began = Instant::now();
-    let status = enclosure.run(&args.argv)?;
+    let status = cgroup.run(&args.argv)?;
     let wall_ns = nanos(began.elapsed());
-    let mut commands = engine.stop(STOP_PATIENCE)?.commands;
+    let mut commands = engine.stop(STOP_PATIENCE)?.accounts.commands;
     commands.sort_by_key(|row| Reverse(row.totals.cpu_ns()));
 
     // The command's status matters more than a reader that has left.

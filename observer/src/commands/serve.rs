@@ -6,9 +6,9 @@ use super::{
 };
 use crate::{
     engine::{self, Handle},
-    host::capabilities::{self, Needs},
     http, log,
     profile::{self, Profiler},
+    source::capabilities::{self, Needs},
 };
 use anyhow::{Context, Result};
 use sd_notify::NotifyState;
@@ -62,7 +62,7 @@ async fn serve(args: Args) -> Result<()> {
     if !args.no_profile {
         options.probe.sample_ring_bytes = profile::ring_size(args.profile);
     }
-    let (config, probe) = (options.config.clone(), options.probe.clone());
+    let config = options.config.clone();
     let profiles = profile::Daemon::new(&config.profile);
 
     let gate = http::Gate::open(args.web_config.as_deref())?;
@@ -85,7 +85,7 @@ async fn serve(args: Args) -> Result<()> {
         started = spawn_blocking(move || engine::start(options)) => started??,
         () = &mut stop => return Ok(()),
     };
-    profiles.attach(Profiler::new(&engine, &probe, args.sampling.reads(&args.probing)));
+    profiles.attach(Profiler::new(&engine, args.sampling.reads(&args.probing)));
     let engine = shared.engine.get_or_init(|| engine);
     tracing::info!("ready: metrics are at {scheme}://{address}/metrics");
     notify(NotifyState::Ready);
@@ -146,7 +146,10 @@ async fn watch(engine: &Handle) -> Result<()> {
 }
 
 fn drop_capabilities(options: &engine::Options, profiles: bool) {
-    match Needs::new(&options.config, &options.probe.paths.procfs, profiles).drop_the_rest() {
+    let config = &options.config;
+    let request_log = config.requests.as_ref().map(|requests| &*requests.output);
+    let profile_folder = profiles.then_some(&*config.profile.directory);
+    match Needs::new(&options.probe.paths.procfs, request_log, profile_folder).drop_the_rest() {
         Ok(kept) => tracing::debug!("keeping {}", capabilities::names(kept)),
         Err(error) => tracing::warn!("cannot drop the capabilities that are not needed: {error:#}"),
     }

@@ -2,14 +2,15 @@
 
 use super::flags::{self, Probing};
 use crate::{
-    config::Invalid,
-    engine,
+    engine::{self, Freshness},
     http::client::{self, Client},
-    top::{self, Format, Source, View},
+    model::Invalid,
+    top::{self, Format, Live, View},
 };
 use anyhow::{Result, bail};
 use std::{
     io::{self, IsTerminal},
+    sync::Arc,
     time::Duration,
 };
 
@@ -43,7 +44,7 @@ pub fn run(args: &Args) -> Result<()> {
     if !DELAYS.contains(&args.delay) {
         bail!(Invalid("-d is out of range: give from 0.1 seconds to a day".into()));
     }
-    let source: Source = if args.client.connect.is_some() {
+    let source = if args.client.connect.is_some() {
         if !args.probing.cgroups.is_empty() || args.probing.host.config.is_some() {
             bail!(Invalid(
                 "--connect shows the daemon's own scope and names: drop --cgroup and --config"
@@ -51,12 +52,11 @@ pub fn run(args: &Args) -> Result<()> {
             ));
         }
         let client = Client::new(&args.client)?;
-        Box::new(move || client.snapshot())
+        Live::start(move || client.snapshot().map(Arc::new))?
     } else {
         let engine = engine::start(args.probing.engine_options(args.probing.host.load_config()?))?;
-        Box::new(move || engine.snapshot(engine::View::Live { all_fields: true }))
+        Live::start(move || engine.snapshot(Freshness::Live))?
     };
-    let first = source()?;
 
     let is_dumb = std::env::var_os("TERM").is_some_and(|term| term == "dumb");
     if args.batch || args.json || is_dumb || !io::stdout().is_terminal() {
@@ -65,8 +65,9 @@ pub fn run(args: &Args) -> Result<()> {
         } else {
             Format::Text(args.view.unwrap_or(View::Commands))
         };
-        top::print(&source, first, (args.delay, args.iterations), format, &super::stop::requests()?)
+        let stop = super::stop::requests()?;
+        top::print(source, (args.delay, args.iterations), format, &stop, &mut io::stdout())
     } else {
-        top::interact(source, first, args.delay, args.iterations, args.view.unwrap_or_default())
+        top::interact(source, args.delay, args.iterations, args.view.unwrap_or_default())
     }
 }

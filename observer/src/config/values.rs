@@ -5,7 +5,7 @@ use bytesize::ByteSize;
 use observer_common::ENV_NAME_MAX;
 use regex::{Regex, RegexBuilder};
 use serde::{Deserialize, Deserializer, de::Error};
-use std::{sync::Arc, time::Duration};
+use std::{cell::RefCell, sync::Arc, time::Duration};
 use toml::Value;
 
 pub fn duration<'de, D: Deserializer<'de>>(input: D) -> Result<Duration, D::Error> {
@@ -152,6 +152,13 @@ impl TryFrom<String> for KeyName {
     }
 }
 
+type UserLookup = Box<dyn Fn(&str) -> Option<u32>>;
+
+thread_local! {
+    /// Finds the uid of a user's name. Serde has no way to pass this to a field.
+    pub static USERS: RefCell<UserLookup> = RefCell::new(Box::new(|_| None));
+}
+
 /// A uid, given as a number or a name.
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(try_from = "Value")]
@@ -163,7 +170,9 @@ impl TryFrom<Value> for User {
     fn try_from(value: Value) -> Result<Self, String> {
         let uid = match &value {
             Value::Integer(uid) => u32::try_from(*uid).ok(),
-            Value::String(name) => name.parse().ok().or_else(|| super::load::uid_of(name)),
+            Value::String(name) => {
+                name.parse().ok().or_else(|| USERS.with_borrow(|uid_of| uid_of(name)))
+            }
             _ => None,
         };
         uid.map(Self).ok_or_else(|| format!("the host has no user {value}: give its numeric uid"))

@@ -1,184 +1,107 @@
-//! How other threads talk to the engine. Every call blocks, briefly.
+//! How other threads use the engine. Every call blocks, briefly.
 
-use super::workers::PressureRequest;
+use super::mailbox::{Freshness, Mailbox, Message, Reload, Report};
 use crate::{
-    attribute::Facts,
-    config::Config,
-    host::{Paths, procfs},
-    ledger::Reader,
-    limits::Limit,
-    model::{Identity, nanos},
-    probe::{self, SharedEbpf},
-    requests::Output,
-    snapshot::{Profiling, Snapshot},
-    workload::Lookup,
+    config,
+    model::{Event, Fetches, Host, Labels, ProfileCounts, Snapshot, limits, nanos},
+    source::{
+        clock,
+        pressure::PressureWorker,
+        probe::{self, SharedEbpf},
+        procfs,
+    },
 };
 use anyhow::{Context, Result};
 use observer_common::Origin;
-use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
 use std::{
-    os::fd::{AsFd, OwnedFd},
     sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering::Relaxed},
-        mpsc::{self, Receiver, Sender, SyncSender, TrySendError},
+        Arc, Mutex, MutexGuard, PoisonError,
+        mpsc::{self, Sender},
     },
-    thread,
     time::{Duration, Instant},
 };
 
-/// Most are command lines, of up to 4 KiB each.
-const MAX_MESSAGES: usize = 512;
 const ENGINE_PATIENCE: Duration = Duration::from_secs(60);
-const PRESSURE_PATIENCE: Duration = Duration::from_secs(3);
-
-#[derive(Clone, Copy, Debug)]
-pub enum View {
-    Metrics(Reader),
-    /// With processes, recent exits and fields: all of them, or those with `serve = true`.
-    Live {
-        all_fields: bool,
-    },
-}
-
-pub struct Reload {
-    pub config: Arc<Config>,
-    /// That of `config`, if it has one. The engine opens no file itself.
-    pub request_log: Option<Result<Output>>,
-    /// False if the file was bad, and `config` is the one in force.
-    pub is_new: bool,
-}
-
-pub enum Message {
-    Snapshot { view: View, reply: Sender<Snapshot> },
-    Identify { origins: Vec<Origin>, reply: Sender<Vec<Arc<Identity>>> },
-    Reload { reload: Reload, reply: Sender<Result<()>> },
-    Ping { reply: Sender<()> },
-    Stop { patience_ns: u64, reply: Sender<Snapshot> },
-    Facts { context: u64, facts: Option<Facts> },
-    Metadata { key: String, lookup: Lookup },
-}
-
-/// A sender waits while it is full, so the engine must never send to itself.
-#[derive(Clone)]
-pub struct Mailbox {
-    messages: SyncSender<Message>,
-    bell: Arc<OwnedFd>,
-}
-
-pub struct Inbox {
-    messages: Receiver<Message>,
-    bell: Arc<OwnedFd>,
-}
-
-pub fn channel() -> Result<(Inbox, Mailbox)> {
-    let bell = Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?);
-    let (sender, receiver) = mpsc::sync_channel(MAX_MESSAGES);
-    Ok((Inbox { messages: receiver, bell: bell.clone() }, Mailbox { messages: sender, bell }))
-}
-
-impl Mailbox {
-    /// A message to an engine that has stopped is dropped, and with it its reply channel.
-    pub fn send(&self, message: Message) {
-        if self.messages.send(message).is_ok() {
-            self.ring_bell();
-        }
-    }
-
-    /// The same, but it drops the message if there is no room by `deadline`.
-    fn send_by(&self, mut message: Message, deadline: Instant) {
-        while let Err(TrySendError::Full(unsent)) = self.messages.try_send(message)
-            && Instant::now() < deadline
-        {
-            message = unsent;
-            thread::sleep(Duration::from_millis(1));
-        }
-        self.ring_bell();
-    }
-
-    fn ring_bell(&self) {
-        let _ = rustix::io::write(&self.bell, &1u64.to_ne_bytes());
-    }
-}
-
-impl Inbox {
-    /// Sleeps until there is a message, the probes ask for a drain, or the time is up.
-    pub fn wait(&self, ring: &impl AsFd, timeout_ns: u64) {
-        let mut sources =
-            [PollFd::new(&self.bell, PollFlags::IN), PollFd::new(ring, PollFlags::IN)];
-        let _ =
-            poll(&mut sources, Timespec::try_from(Duration::from_nanos(timeout_ns)).ok().as_ref());
-        if !sources[0].revents().is_empty() {
-            let _ = rustix::io::read(&self.bell, &mut [0; 8]);
-        }
-    }
-
-    pub fn next(&self) -> Option<Message> {
-        self.messages.try_recv().ok()
-    }
-}
 
 #[derive(Clone)]
 pub struct Handle {
-    mailbox: Mailbox,
-    pressure: SyncSender<PressureRequest>,
-    paths: Paths,
-    series_limit: Arc<AtomicUsize>,
-    /// For programs beyond accounting's.
+    pub(super) mailbox: Mailbox,
+    pub(super) pressure: PressureWorker,
+    pub(super) host: Host,
+    pub(super) started_ns: u64,
+    pub(super) series: Arc<Mutex<config::Series>>,
+    pub(super) profile_counts: Arc<Mutex<ProfileCounts>>,
+    /// What the probes were loaded with.
+    pub options: Arc<probe::Options>,
+    /// For the profiler's programs.
     pub ebpf: SharedEbpf,
-    pub profiling: Arc<Profiling>,
 }
 
 impl Handle {
-    pub(super) fn new(
-        mailbox: Mailbox,
-        pressure: SyncSender<PressureRequest>,
-        options: &probe::Options,
-        ebpf: SharedEbpf,
-        series_limit: usize,
-    ) -> Self {
-        let (paths, series_limit) = (options.paths.clone(), Arc::new(series_limit.into()));
-        Self { mailbox, pressure, paths, series_limit, ebpf, profiling: Arc::default() }
-    }
-
-    /// `[series] max` of the config in force.
-    pub fn series_limit(&self) -> usize {
-        self.series_limit.load(Relaxed)
-    }
-
     fn call<T>(&self, message: impl FnOnce(Sender<T>) -> Message) -> Result<T> {
         let (reply, answer) = mpsc::channel();
         self.mailbox.send_by(message(reply), Instant::now() + ENGINE_PATIENCE);
         answer.recv_timeout(ENGINE_PATIENCE).ok().context("accounting has stopped")
     }
 
-    pub fn snapshot(&self, view: View) -> Result<Snapshot> {
-        let mut snapshot = self.call(|reply| Message::Snapshot { view, reply })?;
-        if matches!(view, View::Live { .. }) {
-            snapshot.host_cpu = procfs::host_cpu(&self.paths.procfs);
-        }
-        let (reply, answer) = mpsc::channel();
-        let Snapshot { time_ns, new_after_ns, .. } = snapshot;
-        let request = PressureRequest::Report { time_ns, new_after_ns, reply };
-        Limit::PressureQueue.allows(self.pressure.try_send(request).is_ok());
-        let pressure = answer.recv_timeout(PRESSURE_PATIENCE).ok().flatten();
-        snapshot.collectors.insert("pressure".into(), pressure.is_some());
-        snapshot.pressure = pressure.unwrap_or_default();
-        snapshot.profiling = self.profiling.clone();
-        Ok(snapshot)
+    /// `[series]` of the config in force.
+    pub fn series(&self) -> config::Series {
+        *self.series.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// The labels of each origin. That of a finished process is known for a few seconds.
-    pub fn identify(&self, origins: &[Origin]) -> Result<Vec<Arc<Identity>>> {
-        self.call(|reply| Message::Identify { origins: origins.to_vec(), reply })
+    pub fn profile_counts(&self) -> MutexGuard<'_, ProfileCounts> {
+        self.profile_counts.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The engine's own figures, for which no file is read.
+    pub fn report(&self, freshness: Freshness) -> Result<Report> {
+        self.call(|reply| Message::Report { freshness, reply })
+    }
+
+    /// Adds what files say to the engine's figures, on the caller's thread.
+    pub fn snapshot(&self, freshness: Freshness) -> Result<Arc<Snapshot>> {
+        let Report { accounts, mut health } = self.report(freshness)?;
+        let host_cpu = procfs::host_cpu(&self.options.paths.procfs);
+        let pressure = self.pressure.report(accounts.time_ns);
+        health.collectors.insert("pressure".into(), pressure.is_some());
+        Ok(Arc::new(Snapshot {
+            version: Snapshot::VERSION,
+            host: self.host.clone(),
+            started_ns: self.started_ns,
+            unix_time_ns: clock::unix_ns(accounts.time_ns),
+            scoped: !self.options.cgroups.is_empty(),
+            accounts,
+            host_cpu,
+            pressure: pressure.unwrap_or_default(),
+            health,
+            profiling: *self.profile_counts(),
+            limit_hits: limits::hits(),
+        }))
+    }
+
+    /// Lets the series expire whose last values have been fetched.
+    pub fn note_fetches(&self, fetches: Fetches) {
+        self.pressure.note_fetches(fetches.clone());
+        let message = Message::Event(Event::Fetched(fetches));
+        self.mailbox.send_by(message, Instant::now() + ENGINE_PATIENCE);
+    }
+
+    /// The labels that the counters give each origin: `None` while they wait for its name, unless
+    /// `may_guess`. Those of a finished process are known for a few seconds.
+    pub fn labels(
+        &self,
+        origins: Vec<Origin>,
+        may_guess: bool,
+    ) -> Result<Vec<Option<Arc<Labels>>>> {
+        self.call(|reply| Message::Labels { origins, may_guess, reply })
     }
 
     /// Applies a new config, or on an error keeps the old one. Counters are kept.
     pub fn reload(&self, reload: Reload) -> Result<()> {
-        let limits = reload.config.series;
+        let series = reload.config.series;
         self.call(|reply| Message::Reload { reload, reply })??;
-        self.series_limit.store(limits.max, Relaxed);
-        let _ = self.pressure.try_send(PressureRequest::Limits(limits));
+        *self.series.lock().unwrap_or_else(PoisonError::into_inner) = series;
+        self.pressure.set_limits(series.limits());
         Ok(())
     }
 
@@ -189,7 +112,7 @@ impl Handle {
 
     /// Waits up to `patience` for the teardown of processes that have exited, flushes the request
     /// log and returns the last totals.
-    pub fn stop(&self, patience: Duration) -> Result<Snapshot> {
+    pub fn stop(&self, patience: Duration) -> Result<Report> {
         self.call(|reply| Message::Stop { patience_ns: nanos(patience), reply })
     }
 }

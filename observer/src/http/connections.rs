@@ -1,7 +1,7 @@
 //! Bounds the connections. At a limit it is never the newcomer that is refused, or idle clients
 //! could keep a scrape out: room is made at the cost of whichever address holds the most.
 
-use crate::limits::Limit;
+use crate::model::Limit;
 use foldhash::HashMap;
 use rustix::process::{Resource, getrlimit};
 use std::{

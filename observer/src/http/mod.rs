@@ -1,11 +1,13 @@
-//! The HTTP endpoint.
+//! The daemon's HTTP endpoint, and the client that reads it and other servers.
 
+pub mod agent;
 pub mod client;
 mod connections;
 mod page;
-pub mod pem;
+mod pem;
 mod routes;
 pub mod server;
+mod sizes;
 mod turns;
 mod web;
 
@@ -27,7 +29,7 @@ pub fn bind(address: &str) -> Result<TcpListener> {
         ErrorKind::AddrInUse => anyhow!(
             "{address} is already in use: stop what listens there, or choose another with --web.listen-address"
         ),
-        ErrorKind::InvalidInput => anyhow!(crate::config::Invalid(format!(
+        ErrorKind::InvalidInput => anyhow!(crate::model::Invalid(format!(
             "cannot listen on {address:?}: give --web.listen-address as HOST:PORT or :PORT"
         ))),
         _ => anyhow!("cannot listen on {address}: {error}. Choose another with --web.listen-address"),

@@ -1,6 +1,6 @@
 //! Turns a rendering into a response that is cheap to keep for a slow reader.
 
-use super::server::{BUFFER_BYTES, HeldBytes};
+use super::sizes::{BUFFER_BYTES, HeldBytes};
 use anyhow::Result;
 use axum::{
     Extension,

@@ -1,6 +1,6 @@
 //! Certificates and keys in PEM, for the server and the client alike.
 
-use crate::host;
+use crate::source;
 use anyhow::{Context, Result, anyhow, ensure};
 use rustls::{
     CertificateError, RootCertStore,
@@ -19,7 +19,7 @@ pub fn cryptography() -> CryptoProvider {
 }
 
 pub fn read(path: &Path) -> Result<Vec<u8>> {
-    let bytes = host::read_up_to(path, MAX_FILE_BYTES + 1)
+    let bytes = source::read_up_to(path, MAX_FILE_BYTES + 1)
         .with_context(|| format!("cannot read {}", path.display()))?;
     ensure!(bytes.len() <= MAX_FILE_BYTES, "{} is over 1 MiB: check the path", path.display());
     Ok(bytes)

@@ -1,15 +1,13 @@
 //! What each path answers.
 
-use super::{
-    Gate,
-    page::{self, Output},
-    turns::Turns,
-};
+use super::{Gate, page, turns::Turns};
 use crate::{
-    engine::{Handle, View},
-    ledger::Reader,
-    metrics,
-    snapshot::Snapshot,
+    engine::{Freshness, Handle},
+    export::{
+        metrics::{self, Fetch},
+        scrapers::{Reader, Readers},
+        wire,
+    },
 };
 use anyhow::Result;
 use axum::{
@@ -22,7 +20,7 @@ use axum::{
 use std::{
     hash::{DefaultHasher, Hash, Hasher},
     net::SocketAddr,
-    sync::{Arc, OnceLock},
+    sync::{Arc, Mutex, OnceLock, PoisonError},
 };
 
 const HEALTHY: &str = "/-/healthy";
@@ -33,13 +31,29 @@ pub const PROBE_PATHS: [&str; 2] = [HEALTHY, READY];
 pub struct Shared {
     /// Set once the probes are attached and the baselines are taken.
     pub engine: OnceLock<Handle>,
+    readers: Mutex<Readers>,
     rendering: Turns,
     pinging: Turns,
 }
 
 impl Shared {
     pub fn new() -> Arc<Self> {
-        Arc::new(Self { engine: OnceLock::new(), rendering: Turns::new(), pinging: Turns::new() })
+        Arc::new(Self {
+            engine: OnceLock::new(),
+            readers: Mutex::default(),
+            rendering: Turns::new(),
+            pinging: Turns::new(),
+        })
+    }
+
+    /// Notes that `reader` fetches the snapshot of `time_ns`. Series that were born at the time
+    /// returned, or later, are to be shown to it as 0.
+    fn note_fetch(&self, engine: &Handle, reader: Reader, time_ns: u64) -> u64 {
+        let mut readers = self.readers.lock().unwrap_or_else(PoisonError::into_inner);
+        // Later than any change that is in the snapshot.
+        let new_after_ns = readers.visit(reader, time_ns + 1);
+        engine.note_fetches(readers.fetches());
+        if engine.series().first_zero { new_after_ns } else { u64::MAX }
     }
 }
 
@@ -88,11 +102,16 @@ async fn metrics(
             (peer.ip(), timeout, headers.get(header::USER_AGENT)).hash(&mut hasher);
             Reader::Scraper(hasher.finish())
         });
-    let render = move |mut snapshot: Snapshot, output: &mut Output| {
-        snapshot.collectors.extend(gate.works().map(|works| ("web_config".into(), works)));
-        Ok(metrics::render(&snapshot, output)?)
+    let (gzip, state) = (page::accepts_gzip(&headers), shared.clone());
+    let work = move |engine: Handle| {
+        let snapshot = engine.snapshot(Freshness::Scrape)?;
+        let new_after_ns = state.note_fetch(&engine, reader, snapshot.accounts.time_ns);
+        let fetch = Fetch { new_after_ns, web_config_works: gate.works() };
+        page::render(metrics::CONTENT_TYPE, gzip, |page| {
+            Ok(metrics::render(&snapshot, fetch, page)?)
+        })
     };
-    respond(&shared, View::Metrics(reader), peer, &headers, metrics::CONTENT_TYPE, render).await
+    respond(&shared, peer, reader, work).await
 }
 
 async fn snapshot(
@@ -100,27 +119,24 @@ async fn snapshot(
     ConnectInfo(peer): ConnectInfo<SocketAddr>,
     headers: HeaderMap,
 ) -> Response {
-    let view = View::Live { all_fields: false };
-    let render = |snapshot, output: &mut Output| Ok(serde_json::to_writer(output, &snapshot)?);
-    respond(&shared, view, peer, &headers, "application/json", render).await
+    let gzip = page::accepts_gzip(&headers);
+    let work = move |engine: Handle| {
+        let snapshot = wire::Snapshot::from(&*engine.snapshot(Freshness::Live)?);
+        page::render("application/json", gzip, |page| Ok(serde_json::to_writer(page, &snapshot)?))
+    };
+    respond(&shared, peer, Reader::Other, work).await
 }
 
+/// Pages are made one at a time, and clients take turns.
 async fn respond(
     shared: &Shared,
-    view: View,
     peer: SocketAddr,
-    headers: &HeaderMap,
-    kind: &'static str,
-    render: impl FnOnce(Snapshot, &mut Output) -> Result<()> + Send + 'static,
+    reader: Reader,
+    work: impl FnOnce(Handle) -> Result<Response> + Send + 'static,
 ) -> Response {
     let Some(engine) = shared.engine.get().cloned() else { return unavailable(STARTING) };
-    let gzip = page::accepts_gzip(headers);
-    let work = move || {
-        let snapshot = engine.snapshot(view)?;
-        page::render(kind, gzip, |output| render(snapshot, output))
-    };
     // A Prometheus does not queue behind other clients at its address, which may be a proxy's.
-    let client = (peer.ip(), matches!(view, View::Metrics(Reader::Scraper(_))));
-    let page = shared.rendering.run(client, work).await.flatten();
+    let client = (peer.ip(), reader != Reader::Other);
+    let page = shared.rendering.run(client, move || work(engine)).await.flatten();
     page.unwrap_or_else(|error| unavailable(format_args!("{error:#}")))
 }

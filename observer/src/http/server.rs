@@ -3,6 +3,7 @@
 use super::{
     connections::{Connection, Connections, Phase},
     routes::PROBE_PATHS,
+    sizes::{BUFFER_BYTES, HeldBytes},
     web::{Gate, Peer},
 };
 use anyhow::Result;
@@ -30,8 +31,6 @@ use tokio::{
     net::{TcpListener, TcpStream},
 };
 
-/// A request's line and headers must fit in this.
-pub const BUFFER_BYTES: usize = 16 << 10;
 /// Left to itself, the kernel would queue megabytes for each client that does not read.
 const SOCKET_BYTES: usize = 64 << 10;
 const BACKLOG: i32 = 1024;
@@ -39,10 +38,6 @@ const BACKLOG: i32 = 1024;
 const HANDSHAKE: u8 = 0x16;
 const USE_TLS: &[u8] =
     b"HTTP/1.0 400 Bad Request\r\ncontent-type: text/plain\r\n\r\nthis port speaks TLS: use https://\n";
-
-/// What a response counts for among the unread pages, if not the length of its body.
-#[derive(Clone, Copy)]
-pub struct HeldBytes(pub usize);
 
 #[derive(Clone)]
 struct Server {

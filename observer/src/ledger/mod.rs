@@ -1,13 +1,14 @@
-//! Pure: readings become totals. Time is always an argument.
+//! Turns readings into totals. It touches no probe, file or clock: time is always an argument.
 
+mod accounts;
+mod overflow;
+mod prepare;
 mod processes;
 mod ranking;
-mod readers;
+mod requests;
 mod series;
-mod services;
 
-pub use processes::{Posting, Processes, REPORT_WAIT_NS};
-pub use ranking::Rankings;
-pub use readers::{Reader, Readers};
-pub use series::Series;
-pub use services::ServiceTable;
+pub use accounts::Ledger;
+pub use overflow::OverflowSums;
+pub use processes::{Credit, Processes, REPORT_WAIT_NS};
+pub use requests::Member;

@@ -3,12 +3,9 @@
 //! Each reading is a lower bound on a process's final counters, and only the rise above what has
 //! been credited is credited. So readings may be repeated, lost or reordered.
 
-use crate::{
-    limits::Limit,
-    model::{Exit, Process, SECOND_NS, Totals},
-};
+use crate::model::{Exit, Limit, Process, SECOND_NS, Totals, held_until_ns};
 use foldhash::{HashMap, HashSet};
-use observer_common::{Key, Origin, Outcome, Overflow, Reading, Usage, YOUNG_NS, flag, kind};
+use observer_common::{Key, Origin, Outcome, Reading, Usage, flag, kind};
 
 /// How long after a process is gone its final reading may still come. Lazy RCU takes up to 10 s.
 const FINAL_WAIT_NS: u64 = 15 * SECOND_NS;
@@ -22,17 +19,16 @@ const LONG_TOMBSTONE_NS: u64 = 600 * SECOND_NS;
 const MAX_TOMBSTONES: usize = 100_000;
 /// Places in a full table for processes that have exited.
 const EXIT_ROOM: usize = 8192;
-const BLOCK_BYTES: u64 = 512;
 
-/// One stay of a process in the scope.
-type Stay = (Key, u64);
+/// A process, and when it came into the `--cgroup` scope. One that leaves and returns starts anew.
+type Id = (Key, u64);
 
-/// Credit on its way to a label set.
+/// Usage that has not been counted before, on its way to a label set.
 #[derive(Clone, Debug)]
-pub struct Posting {
+pub struct Credit {
     pub origin: Origin,
-    pub credit: Totals,
-    /// Its largest size since its last posting; 0 if unknown.
+    pub rise: Totals,
+    /// Its largest size since its last credit; 0 if unknown.
     pub peak_bytes: u64,
     /// Given once for each process that exits, when its usage is final.
     pub finished: Option<Box<Process>>,
@@ -46,7 +42,7 @@ struct Tracked {
     /// Includes any baseline.
     credited: Totals,
     /// The kernel's peak is that of a whole life, so it is news only when it rises above this.
-    posted_peak_pages: u64,
+    credited_peak_pages: u64,
     /// When a sweep first failed to find it.
     missing_ns: Option<u64>,
     finished: bool,
@@ -56,12 +52,13 @@ struct Tracked {
 pub struct Processes {
     page_bytes: u64,
     max_tracked: usize,
-    tracked: HashMap<Stay, Box<Tracked>>,
-    /// With the time at which each may be dropped.
-    tombstones: HashMap<Stay, u64>,
+    tracked: HashMap<Id, Box<Tracked>>,
+    /// Processes that are gone, whose late readings are ignored. With the time at which each may be
+    /// dropped.
+    tombstones: HashMap<Id, u64>,
     /// Processes that have exited since they were last settled.
-    unsettled: Vec<Stay>,
-    pub postings: Vec<Posting>,
+    unsettled: Vec<Id>,
+    pub credits: Vec<Credit>,
     /// Processes that were closed without a final reading.
     pub finals_missed: u64,
 }
@@ -84,22 +81,22 @@ impl Processes {
     /// Says whether the process has a place in the table. One that has none loses nothing if it was
     /// born under observation: readings are cumulative, and its last one is always taken.
     pub fn apply(&mut self, reading: &Reading, now_ns: u64) -> bool {
-        let stay = (reading.key, reading.entered_ns);
+        let id = (reading.key, reading.entered_ns);
         let is_last = matches!(reading.kind, kind::FINAL | kind::LEFT);
         // The reading at an exit is the last if the kernel skips the free hook.
         let room =
             self.max_tracked.saturating_add(if reading.exit_ns == 0 { 0 } else { EXIT_ROOM });
-        let process = if let Some(process) = self.tracked.get_mut(&stay) {
+        let process = if let Some(process) = self.tracked.get_mut(&id) {
             process
-        } else if let Some(until_ns) = self.tombstones.get_mut(&stay) {
+        } else if let Some(until_ns) = self.tombstones.get_mut(&id) {
             *until_ns = (*until_ns).max(now_ns + SHORT_TOMBSTONE_NS);
             return false;
         } else if reading.entered_ns != 0 && (is_last || reading.exit_ns != 0) {
             // Its past is not ours to count, and there is no baseline to subtract.
-            self.tombstones.insert(stay, now_ns + FINAL_WAIT_NS);
+            self.tombstones.insert(id, now_ns + FINAL_WAIT_NS);
             return false;
         } else if is_last || Limit::Processes.allows(self.tracked.len() < room) {
-            self.tracked.entry(stay).or_insert_with(|| Tracked::new(reading).into())
+            self.tracked.entry(id).or_insert_with(|| Tracked::new(reading).into())
         } else {
             return false;
         };
@@ -107,37 +104,26 @@ impl Processes {
         let is_newest = reading.time_ns >= process.latest.time_ns;
         process.merge(reading);
         if is_last {
-            self.postings.extend(process.settle(self.page_bytes, true));
-            self.tracked.remove(&stay);
-            self.tombstones.insert(stay, now_ns + SHORT_TOMBSTONE_NS);
+            self.credits.extend(process.settle(self.page_bytes, true));
+            self.tracked.remove(&id);
+            self.tombstones.insert(id, now_ns + SHORT_TOMBSTONE_NS);
         } else if reading.kind == kind::HANDOVER && is_newest {
-            self.postings.extend(process.settle(self.page_bytes, false));
+            self.credits.extend(process.settle(self.page_bytes, false));
         } else if reading.kind == kind::EXIT {
             // Its final reading is due in milliseconds, and splits user from system time better.
-            self.unsettled.push(stay);
+            self.unsettled.push(id);
         }
         true
     }
 
-    /// Credits the rise in a kernel-side sum of processes that had no reading of their own.
-    pub fn apply_overflow(&mut self, origin: Origin, now: &Overflow, before: &Overflow) {
-        let totals = |sum: &Overflow| Totals {
-            user_ns: sum.usage.user_ticks_ns,
-            system_ns: sum.usage.system_ticks_ns,
-            ended_cpu_ns: sum.usage.runtime_ns,
-            real_ns: sum.real_ns,
-            lifetime_ns: sum.real_ns,
-            starts: sum.exits.iter().sum(),
-            exits: sum.exits,
-            ..counters(&sum.usage, sum.signals)
-        };
-        let (credit, peak_bytes) =
-            (totals(now).since(&totals(before)), now.peak_pages * self.page_bytes);
-        self.postings.push(Posting { origin, credit, peak_bytes, finished: None, is_sum: true });
+    /// The processes that have exited, and whose final reading is still to come.
+    pub fn awaiting_final(&self) -> impl Iterator<Item = &Reading> {
+        let open = self.tracked.values().filter(|process| !process.finished);
+        open.map(|process| &process.latest).filter(|latest| latest.exit_ns != 0)
     }
 
     /// Asks `runtime_ns` for a better CPU time of each process that awaits its final reading.
-    pub fn top_up(&mut self, runtime_ns: impl Fn(Key) -> Option<u64>) {
+    pub fn raise_runtimes(&mut self, runtime_ns: impl Fn(Key) -> Option<u64>) {
         for process in self.tracked.values_mut() {
             let Tracked { latest, finished, .. } = &mut **process;
             if latest.exit_ns != 0
@@ -151,9 +137,9 @@ impl Processes {
 
     /// Credits processes that have exited and still wait for their final reading.
     pub fn settle_exits(&mut self) {
-        for stay in self.unsettled.drain(..) {
-            if let Some(process) = self.tracked.get_mut(&stay) {
-                self.postings.extend(process.settle(self.page_bytes, false));
+        for id in self.unsettled.drain(..) {
+            if let Some(process) = self.tracked.get_mut(&id) {
+                self.credits.extend(process.settle(self.page_bytes, false));
             }
         }
     }
@@ -168,7 +154,7 @@ impl Processes {
             self.tombstones.retain(|_, until_ns| *until_ns > median);
         }
         self.tombstones.shrink_to(2 * self.tombstones.len() + 16_384);
-        self.tracked.retain(|stay, process| {
+        self.tracked.retain(|id, process| {
             if process.latest.time_ns >= began_ns {
                 process.missing_ns = None;
             } else {
@@ -178,11 +164,11 @@ impl Processes {
             let (overdue, abandoned) = (missing_for(REPORT_WAIT_NS), missing_for(FINAL_WAIT_NS));
             if abandoned || !process.is_held_back(now_ns) {
                 let complete = overdue || process.latest.has(flag::ZOMBIE);
-                self.postings.extend(process.settle(self.page_bytes, complete));
+                self.credits.extend(process.settle(self.page_bytes, complete));
             }
             if abandoned {
                 self.finals_missed += 1;
-                self.tombstones.insert(*stay, now_ns + LONG_TOMBSTONE_NS);
+                self.tombstones.insert(*id, now_ns + LONG_TOMBSTONE_NS);
             }
             !abandoned
         });
@@ -192,7 +178,7 @@ impl Processes {
     /// Credits all that is known, for the last time.
     pub fn close(&mut self) {
         for process in self.tracked.values_mut() {
-            self.postings.extend(process.settle(self.page_bytes, true));
+            self.credits.extend(process.settle(self.page_bytes, true));
         }
     }
 
@@ -208,13 +194,7 @@ impl Processes {
 
     pub fn origins(&self) -> impl Iterator<Item = &Origin> {
         let tracked = self.tracked.values().map(|process| &process.latest.origin);
-        tracked.chain(self.postings.iter().map(|posting| &posting.origin))
-    }
-
-    /// Whether the final reading is still to come of a process that exited by `time_ns`.
-    pub fn awaits_finals(&self, time_ns: u64) -> bool {
-        let exited = |process: &Tracked| (1..=time_ns).contains(&process.latest.exit_ns);
-        self.tracked.values().any(|process| exited(process) && !process.finished)
+        tracked.chain(self.credits.iter().map(|credit| &credit.origin))
     }
 
     /// What grows between sweeps.
@@ -229,12 +209,13 @@ impl Tracked {
         let mut process = Self {
             latest: *reading,
             credited,
-            posted_peak_pages: 0,
+            credited_peak_pages: 0,
             missing_ns: None,
             finished: false,
         };
         if reading.entered_ns != 0 {
-            (process.credited, process.posted_peak_pages) = (process.totals(), reading.peak_pages);
+            (process.credited, process.credited_peak_pages) =
+                (process.totals(), reading.peak_pages);
         }
         process
     }
@@ -246,7 +227,7 @@ impl Tracked {
         // Its labels are those of its last moment alive.
         if latest.exit_ns == 0 && (reading.time_ns >= latest.time_ns || reading.exit_ns != 0) {
             if latest.origin.context != reading.origin.context {
-                (latest.peak_pages, self.posted_peak_pages) = (0, 0);
+                (latest.peak_pages, self.credited_peak_pages) = (0, 0);
             }
             (latest.origin, latest.flags) = (reading.origin, reading.flags);
             (latest.status, latest.exit_ns) = (reading.status, reading.exit_ns);
@@ -261,12 +242,8 @@ impl Tracked {
         latest.time_ns = latest.time_ns.max(reading.time_ns);
     }
 
-    /// A young fork is probably about to exec, and then its usage belongs to the new command.
     fn is_held_back(&self, now_ns: u64) -> bool {
-        let latest = &self.latest;
-        latest.exit_ns == 0
-            && !latest.has(flag::EXECED)
-            && now_ns.saturating_sub(latest.key.start_ns) < YOUNG_NS
+        self.latest.exit_ns == 0 && now_ns < held_until_ns(self.latest.key, self.latest.flags)
     }
 
     /// Its counters as they stand, none lower than what has been credited.
@@ -280,7 +257,8 @@ impl Tracked {
             system_ns,
             real_ns,
             starts: 1,
-            ..counters(&latest.usage, latest.signals)
+            signals: latest.signals,
+            ..Totals::of_kernel(&latest.usage)
         };
         if latest.exit_ns != 0 {
             totals.exits[latest.outcome() as usize] = 1;
@@ -289,22 +267,22 @@ impl Tracked {
         totals
     }
 
-    /// With `complete`, no better reading is expected.
-    fn settle(&mut self, page_bytes: u64, complete: bool) -> Option<Posting> {
+    /// Gives the rise since the last credit. With `complete`, no better reading is expected.
+    fn settle(&mut self, page_bytes: u64, complete: bool) -> Option<Credit> {
         let totals = self.totals();
-        let mut credit = totals.since(&self.credited);
+        let mut rise = totals.since(&self.credited);
         self.credited = totals;
         let exited = self.latest.exit_ns != 0;
         if exited {
-            credit.ended_cpu_ns = credit.cpu_ns();
+            rise.ended_cpu_ns = rise.cpu_ns();
         }
         let finishes = exited && complete && !self.finished;
         self.finished |= finishes;
         let Reading { peak_pages, resident_pages, .. } = self.latest;
-        let has_risen = peak_pages > std::mem::replace(&mut self.posted_peak_pages, peak_pages);
-        (finishes || has_risen || credit != Totals::default()).then(|| Posting {
+        let has_risen = peak_pages > std::mem::replace(&mut self.credited_peak_pages, peak_pages);
+        (finishes || has_risen || rise != Totals::default()).then(|| Credit {
             origin: self.latest.origin,
-            credit,
+            rise,
             peak_bytes: page_bytes * if has_risen { peak_pages } else { resident_pages },
             finished: finishes.then(|| self.describe(page_bytes).into()),
             is_sum: false,
@@ -328,19 +306,6 @@ impl Tracked {
             peak_bytes: latest.peak_pages * page_bytes,
             exit: (latest.exit_ns != 0).then_some(exit),
         }
-    }
-}
-
-fn counters(usage: &Usage, signals: u64) -> Totals {
-    Totals {
-        minor_faults: usage.minor_faults,
-        major_faults: usage.major_faults,
-        voluntary_switches: usage.voluntary_switches,
-        involuntary_switches: usage.involuntary_switches,
-        read_bytes: usage.read_blocks.saturating_mul(BLOCK_BYTES),
-        written_bytes: usage.written_blocks.saturating_mul(BLOCK_BYTES),
-        signals,
-        ..Totals::default()
     }
 }
 

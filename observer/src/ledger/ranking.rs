@@ -3,11 +3,7 @@
 //! This is the Misra-Gries summary: when a table is full, the median weight is taken off every
 //! value. A listed weight is thus a lower bound, short by at most 2 / `CAPACITY` of the total.
 
-use crate::{
-    limits::Limit,
-    model::{Name, SECOND_NS, Totals},
-    snapshot::{FieldRanking, Ranked, Ranking},
-};
+use crate::model::{FieldRanking, Limit, Name, Ranked, Ranking, SECOND_NS, Totals};
 use foldhash::HashMap;
 use std::collections::{BTreeMap, VecDeque};
 
@@ -55,19 +51,21 @@ struct Slice {
     io_bytes: Summary,
 }
 
+impl Slice {
+    fn is_old(&self, now_ns: u64) -> bool {
+        now_ns >= self.began_ns + SLICES * SLICE_NS
+    }
+}
+
 #[derive(Default)]
 pub struct Rankings(BTreeMap<Name, VecDeque<Slice>>);
-
-fn forget_old(slices: &mut VecDeque<Slice>, now_ns: u64) {
-    while slices.pop_front_if(|slice| now_ns >= slice.began_ns + SLICES * SLICE_NS).is_some() {}
-}
 
 impl Rankings {
     pub fn credit(&mut self, fields: &BTreeMap<Name, Name>, credit: &Totals, now_ns: u64) {
         for (field, value) in fields {
             let slices = self.0.entry(field.clone()).or_default();
             if slices.back().is_none_or(|slice| now_ns >= slice.began_ns + SLICE_NS) {
-                forget_old(slices, now_ns);
+                slices.retain(|slice| !slice.is_old(now_ns));
                 slices.push_back(Slice { began_ns: now_ns, ..Slice::default() });
             }
             if let Some(slice) = slices.back_mut() {
@@ -77,14 +75,14 @@ impl Rankings {
         }
     }
 
-    pub fn report(&mut self, field: &Name, now_ns: u64) -> FieldRanking {
-        let slices = self.0.entry(field.clone()).or_default();
-        forget_old(slices, now_ns);
+    pub fn report(&self, field: &Name, is_served: bool, now_ns: u64) -> FieldRanking {
+        let slices = self.0.get(field).into_iter().flatten().filter(|slice| !slice.is_old(now_ns));
         FieldRanking {
             name: field.clone(),
-            window_ns: slices.front().map_or(0, |slice| now_ns.saturating_sub(slice.began_ns)),
-            cpu_ns: merge(slices.iter().map(|slice| &slice.cpu_ns)),
-            io_bytes: merge(slices.iter().map(|slice| &slice.io_bytes)),
+            is_served,
+            window_ns: slices.clone().next().map_or(0, |it| now_ns.saturating_sub(it.began_ns)),
+            cpu_ns: merge(slices.clone().map(|slice| &slice.cpu_ns)),
+            io_bytes: merge(slices.map(|slice| &slice.io_bytes)),
         }
     }
 }
@@ -101,8 +99,13 @@ fn merge<'a>(summaries: impl Iterator<Item = &'a Summary>) -> Ranking {
     }
     let ranked = weights.into_iter().map(|(value, weight)| Ranked { value: value.clone(), weight });
     ranking.values = ranked.collect();
-    ranking.values.sort_unstable_by(|a, b| b.weight.cmp(&a.weight).then(a.value.cmp(&b.value)));
-    ranking.values.truncate(LISTED);
+    let heaviest_first =
+        |a: &Ranked, b: &Ranked| b.weight.cmp(&a.weight).then(a.value.cmp(&b.value));
+    if ranking.values.len() > LISTED {
+        ranking.values.select_nth_unstable_by(LISTED, heaviest_first);
+        ranking.values.truncate(LISTED);
+    }
+    ranking.values.sort_unstable_by(heaviest_first);
     ranking
 }
 
@@ -121,12 +124,12 @@ mod tests {
             credit(&other.to_string(), 700, other * 2_000_000);
             credit("hot", 300, other * 2_000_000);
         }
-        let ranking = rankings.report(&field, 200 * SECOND_NS).cpu_ns;
+        let ranking = rankings.report(&field, true, 200 * SECOND_NS).cpu_ns;
         let first = &ranking.values[0];
         assert_eq!((&*first.value, ranking.total), ("hot", 100_000_000));
         assert!((first.weight..=first.weight + ranking.max_error).contains(&30_000_000));
         assert!(ranking.max_error <= 2 * ranking.total / CAPACITY as u64);
         assert!(rankings.0[&field].iter().all(|slice| slice.cpu_ns.weights.len() < CAPACITY));
-        assert!(rankings.report(&field, 600 * SECOND_NS).cpu_ns.values.is_empty());
+        assert!(rankings.report(&field, true, 600 * SECOND_NS).cpu_ns.values.is_empty());
     }
 }

@@ -1,14 +1,12 @@
-//! Totals by label set, within a limit that never costs any credit.
+//! Totals by label set, within the series limit. Usage past the limit is summed, never dropped.
 //!
-//! Label sets fill 80% of the limit as they come. Past that, credit goes to `cmd="other"` rows,
-//! which have another 10%, and a command that proves heavy there is promoted into the last 10%.
+//! Label sets fill 80% of the limit as they come. Past that, credit goes to a bucket: the row with
+//! `cmd="other"` in the same service. Buckets have another 10%. A command that proves heavy in its
+//! bucket is promoted to a row of its own, in the last 10%.
 
-use super::{Reader, Readers};
 use crate::{
     config::Config,
-    limits::Limit,
-    model::{Histogram, Labels, Name, OTHER, SECOND_NS, Service, Totals, nanos},
-    snapshot::CommandRow,
+    model::{CommandRow, Fetches, Histogram, Labels, Limit, Name, OTHER, SECOND_NS, Totals, nanos},
 };
 use foldhash::HashMap;
 use std::{borrow::Cow, sync::Arc};
@@ -48,11 +46,6 @@ pub struct Series {
     service_buckets: usize,
     period_began_ns: u64,
     config: Arc<Config>,
-    pub readers: Readers,
-}
-
-fn bucket(service: Service) -> Labels {
-    Labels { service, cmd: OTHER.into(), ..Labels::default() }
 }
 
 fn is_service_bucket(labels: &Labels) -> bool {
@@ -76,7 +69,7 @@ impl Series {
 
     /// Rows that are not buckets.
     fn own_rows(&self) -> usize {
-        let last_resort = self.rows.contains_key(&bucket(Service::named(OTHER)));
+        let last_resort = self.rows.contains_key(&Labels::other());
         self.rows.len() - self.service_buckets - usize::from(last_resort)
     }
 
@@ -105,7 +98,11 @@ impl Series {
         }
     }
 
-    /// Counts a running process into the next [`Self::report`].
+    /// Starts a new count of the running processes.
+    pub fn clear_running(&mut self) {
+        self.rows.values_mut().for_each(|row| (row.running, row.resident_bytes) = (0, 0));
+    }
+
     pub fn count_running(&mut self, labels: &Arc<Labels>, resident_bytes: u64, now_ns: u64) {
         self.update(labels, 0, now_ns, |row| {
             row.running += 1;
@@ -164,12 +161,12 @@ impl Series {
             return labels;
         }
         Limit::LabelSets.hit();
-        let in_service = bucket(labels.service.clone());
+        let in_service = Labels::other_in(labels.service.clone());
         let fits = has_room && self.service_buckets < self.reserve();
         Arc::new(if fits || self.rows.contains_key(&in_service) {
             in_service
         } else {
-            bucket(Service::named(OTHER))
+            Labels::other()
         })
     }
 
@@ -205,7 +202,7 @@ impl Series {
 
     /// Expires idle rows and makes room for promotions. Call it after each sweep, which has
     /// credited time to every row with a live process.
-    pub fn maintain(&mut self, now_ns: u64) {
+    pub fn maintain(&mut self, fetches: &Fetches, now_ns: u64) {
         if now_ns >= self.period_began_ns + PERIOD_NS {
             self.period_began_ns = now_ns;
             self.candidates.values_mut().for_each(|weight_ns| *weight_ns /= 2);
@@ -233,8 +230,8 @@ impl Series {
         let expire_after_ns = nanos(self.config.series.expire_after);
         self.rows.retain(|labels, row| {
             let idle = row.changed_ns < now_ns && now_ns - row.changed_ns >= expire_after_ns;
-            let goes = (idle || row.retired)
-                && self.readers.have_seen(row.born_ns, row.changed_ns, now_ns);
+            let goes =
+                (idle || row.retired) && fetches.have_seen(row.born_ns, row.changed_ns, now_ns);
             if goes {
                 self.service_buckets -= usize::from(is_service_bucket(labels));
                 for (name, value) in &labels.extra {
@@ -247,29 +244,23 @@ impl Series {
         });
     }
 
-    /// The rows as `reader` is to see them; `None` for one that is not fetching `/metrics`.
-    /// Also returns the time after which a series is new to that reader.
-    pub fn report(&mut self, reader: Option<Reader>, now_ns: u64) -> (Vec<CommandRow>, u64) {
-        // Later than any change made for this report.
-        let new_after_ns = reader.map_or(u64::MAX, |reader| self.readers.visit(reader, now_ns + 1));
-        let new_after_ns = if self.config.series.first_zero { new_after_ns } else { u64::MAX };
+    pub fn report(&self) -> Vec<CommandRow> {
         let bounds = self.config.histogram.duration.as_ref().map(|timing| &timing.buckets.0);
-        let rows = self.rows.iter_mut().map(|(labels, row)| {
-            let is_new = row.born_ns >= new_after_ns;
+        let rows = self.rows.iter().map(|(labels, row)| {
             let durations = row.durations.as_ref().zip(bounds);
             CommandRow {
                 labels: labels.clone(),
                 born_ns: row.born_ns,
-                totals: if is_new { Totals::default() } else { row.totals },
-                running: std::mem::take(&mut row.running),
-                resident_bytes: std::mem::take(&mut row.resident_bytes),
+                totals: row.totals,
+                running: row.running,
+                resident_bytes: row.resident_bytes,
                 max_rss_bytes: row.peak_bytes.into_iter().max().filter(|bytes| *bytes > 0),
-                durations: durations.map(|(durations, bounds)| durations.shown(bounds, is_new)),
+                durations: durations.map(|(durations, bounds)| durations.under(bounds.clone())),
             }
         });
         let mut rows: Vec<CommandRow> = rows.collect();
         rows.sort_unstable_by(|a, b| a.labels.cmp(&b.labels));
-        (rows, new_after_ns)
+        rows
     }
 }
 

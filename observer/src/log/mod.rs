@@ -4,7 +4,7 @@ mod queue;
 
 pub use queue::{LineQueue, WriterId};
 
-use crate::limits::Limit;
+use crate::model::Limit;
 use std::{
     io::{self, Write},
     sync::{LazyLock, Once},

@@ -30,7 +30,8 @@ impl Budget {
         self.0 / 16 * 3
     }
 
-    /// Each of: mappings, perf maps, Ruby's names, and samples that wait for their labels.
+    /// Each of: mappings, perf maps, a runtime's names, samples that wait for an exec, and those
+    /// that wait for a name.
     pub fn cache(self) -> usize {
         self.0 / 16
     }

@@ -1,6 +1,6 @@
 //! The profiler as `observer serve` has it: started by a signal or over HTTP.
 
-use super::{Profiler, recording::Recording};
+use super::{profiler::Profiler, recording::Recording};
 use crate::config;
 use std::{
     sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError},

@@ -1,9 +1,6 @@
 //! A profile: how many ticks each stack got.
 
-use crate::{
-    limits::Limit,
-    model::{Labels, Service},
-};
+use crate::model::{Labels, Limit, Service};
 use foldhash::{HashMap, HashSet, fast::FixedState};
 use std::{
     collections::BTreeSet,
@@ -39,7 +36,7 @@ impl Binary {
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
-pub enum Place {
+pub enum FrameKind {
     /// A function of a binary, at an address as its ELF file counts them. `stripped` says that
     /// it has no name here, but would have one in a debug file.
     Native {
@@ -65,7 +62,7 @@ pub struct Frame {
     hash: u64,
     /// Free of control characters.
     pub name: String,
-    pub place: Place,
+    pub kind: FrameKind,
 }
 
 impl Hash for Frame {
@@ -75,23 +72,23 @@ impl Hash for Frame {
 }
 
 impl Frame {
-    pub fn new(name: &str, place: Place) -> Arc<Self> {
+    pub fn new(name: &str, kind: FrameKind) -> Arc<Self> {
         let name = printable(name);
-        Arc::new(Self { hash: FixedState::default().hash_one((&name, &place)), name, place })
+        Arc::new(Self { hash: FixedState::default().hash_one((&name, &kind)), name, kind })
     }
 
     pub fn marker(name: &str) -> Arc<Self> {
-        Self::new(name, Place::Marker)
+        Self::new(name, FrameKind::Marker)
     }
 
     pub fn native(binary: &Arc<Binary>, address: u64, name: &str) -> Arc<Self> {
-        Self::new(name, Place::Native { binary: binary.clone(), address, stripped: false })
+        Self::new(name, FrameKind::Native { binary: binary.clone(), address, stripped: false })
     }
 
     /// A function that has no symbol, named by its binary and address.
     pub fn unnamed(binary: &Arc<Binary>, address: u64, stripped: bool) -> Arc<Self> {
         let name = format!("{}+{address:#x}", binary.file_name());
-        Self::new(&name, Place::Native { binary: binary.clone(), address, stripped })
+        Self::new(&name, FrameKind::Native { binary: binary.clone(), address, stripped })
     }
 
     /// About the memory that it takes, with its place in a table.
@@ -100,13 +97,18 @@ impl Frame {
     }
 
     fn text_size(&self) -> usize {
-        let suffix = match &self.place {
-            Place::Source { file, .. } => file.len() + 14,
-            Place::Kernel => 4,
+        let suffix = match &self.kind {
+            FrameKind::Source { file, .. } => file.len() + 14,
+            FrameKind::Kernel => 4,
             _ => 0,
         };
         self.name.len() + suffix + 1
     }
+}
+
+/// Whether `frames`, outermost first, begin at their thread's start.
+pub fn is_whole(frames: &[Arc<Frame>]) -> bool {
+    frames.first().is_some_and(|root| root != &*TRUNCATED && root != &*LOST)
 }
 
 pub fn frames_size(frames: &[Arc<Frame>]) -> usize {
@@ -144,7 +146,7 @@ pub struct Stack {
 
 impl Stack {
     pub fn is_whole(&self) -> bool {
-        self.frames.first().is_some_and(|root| root != &*TRUNCATED && root != &*LOST)
+        is_whole(&self.frames)
     }
 
     /// About the bytes that it takes in folded text.
@@ -289,7 +291,7 @@ pub mod tests {
     use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
 
     pub fn stack(command: &str, names: &[&str]) -> Stack {
-        let frames = names.iter().map(|name| Frame::new(name, Place::Generated)).collect();
+        let frames = names.iter().map(|name| Frame::new(name, FrameKind::Generated)).collect();
         Stack { labels: placeholder_labels(command), frames }
     }
 

@@ -1,6 +1,6 @@
-//! The only door to other processes. It stays shut for those outside the `--cgroup` scope.
+//! All access to other processes. It refuses those outside the `--cgroup` scope.
 
-use crate::host::{
+use crate::source::{
     Paths, cgroups_under,
     files::{LOCATE, Located, Root},
     folder_of, procfs,
@@ -13,8 +13,12 @@ use std::{
     io::{self, Read},
     os::{fd::OwnedFd, unix::ffi::OsStrExt},
     path::{Path, PathBuf},
+    time::Duration,
 };
 
+/// A read of a process's file that makes no progress for this long is left behind. The ring fills
+/// meanwhile.
+pub const FILE_PATIENCE: Duration = Duration::from_secs(1);
 /// Bytes that are read of a file in procfs. `status` lists up to 65,536 groups.
 const TEXT_MAX: u64 = 1 << 20;
 
@@ -100,13 +104,7 @@ impl Process {
     }
 
     pub fn image(&self) -> Option<Image> {
-        let stat = self.read("stat")?;
-        // The name, the second field, can hold anything. `startcode` is the 26th.
-        let after_name = str::from_utf8(stat.rsplit(|byte| *byte == b')').next()?).ok()?;
-        let mut fields = after_name.split_whitespace().skip(23).map(|field| field.parse().ok());
-        let [start_code, end_code, start_stack] =
-            [fields.next()??, fields.next()??, fields.next()??];
-        (start_stack != 0).then_some(Image { start_code, end_code, start_stack })
+        procfs::parse_stat(&String::from_utf8_lossy(&self.read("stat")?))?.image
     }
 
     /// The pid that the process has for itself, in its own namespace.

@@ -1,25 +1,33 @@
 //! Starts and finishes profiles, which a helper process takes.
 
 use super::{
-    Filter, Reads,
     budget::Budget,
-    helper::{Helper, Progress, Reply, Request, Setup},
+    filter::Filter,
+    helper::{self, Helper, Progress, Reply, Request, Setup},
     output::{Format, Rendered},
+    sampler::Reads,
 };
-use crate::{config, engine::Handle, host::clock::now_ns, probe};
+use crate::{
+    config,
+    engine::Handle,
+    source::{clock::now_ns, probe},
+};
 use anyhow::{Result, bail};
 use std::{
     collections::BTreeSet,
     fmt,
     sync::{Arc, Mutex, PoisonError, atomic::Ordering::Relaxed},
     thread,
-    time::{Duration, SystemTime},
+    time::{Duration, Instant, SystemTime},
 };
 
 pub const CAPTURES_MAX: usize = 8;
 const LOGGED_MAX: usize = 64;
 const DEFAULT_MEMORY: u64 = 256 << 20;
-const FETCH_POLL: Duration = Duration::from_millis(50);
+const FINISH_POLL: Duration = Duration::from_millis(50);
+/// How long a profile that has ended waits for the names of new containers. The first is for a
+/// caller who is in no hurry, and is as long as the counters wait.
+const NAME_PATIENCE: [Duration; 2] = [Duration::from_secs(10), Duration::from_millis(500)];
 
 /// [`CAPTURES_MAX`] captures are running already.
 #[derive(Debug)]
@@ -52,7 +60,6 @@ impl From<&config::Profile> for Settings {
 
 pub struct Profiler {
     engine: Handle,
-    options: probe::Options,
     reads: Reads,
     /// The latest, which may have ended.
     helper: Mutex<Option<Arc<Helper>>>,
@@ -60,10 +67,10 @@ pub struct Profiler {
 }
 
 impl Profiler {
-    /// Costs nothing until a capture starts. `options` are those that `engine` was started with.
-    pub fn new(engine: &Handle, options: &probe::Options, reads: Reads) -> Arc<Self> {
+    /// Costs nothing until a capture starts.
+    pub fn new(engine: &Handle, reads: Reads) -> Arc<Self> {
         let (helper, logged) = Default::default();
-        Arc::new(Self { engine: engine.clone(), options: options.clone(), reads, helper, logged })
+        Arc::new(Self { engine: engine.clone(), reads, helper, logged })
     }
 
     /// Blocks.
@@ -90,17 +97,17 @@ impl Profiler {
             }
         }
         let max_memory = settings.max_memory.unwrap_or(DEFAULT_MEMORY.max(16 * settings.max_size));
-        let setup = Setup::new(&self.options, self.reads, Budget(max_memory as usize / 2));
+        let setup = Setup::new(&self.engine.options, self.reads, Budget(max_memory as usize / 2));
         // By default, what the operator has made larger in the daemon does not come out of this.
         let raised = if settings.max_memory.is_some() { 0 } else { self.raised_bytes() };
-        let helper = latest.insert(Helper::start(&self.engine, setup, max_memory + raised)?);
+        let helper = latest.insert(helper::start(&self.engine, setup, max_memory + raised)?);
         Ok((helper.clone(), helper.join(period)?))
     }
 
     /// About the memory that flags and config let the daemon use beyond what the defaults do.
     fn raised_bytes(&self) -> u64 {
-        let probe::Options { ring_bytes, max_processes, .. } = self.options;
-        let label_sets = self.engine.series_limit().saturating_sub(config::Series::default().max);
+        let probe::Options { ring_bytes, max_processes, .. } = *self.engine.options;
+        let label_sets = self.engine.series().max.saturating_sub(config::Series::default().max);
         // The ring is mapped twice, and then each record of it may be held at once.
         4 * u64::from(ring_bytes.saturating_sub(probe::DEFAULT_RING_BYTES))
             + 2048 * u64::from(max_processes.saturating_sub(probe::DEFAULT_MAX_PROCESSES))
@@ -117,7 +124,7 @@ impl Profiler {
 }
 
 fn counting_failure<T>(engine: &Handle, result: Result<T>) -> Result<T> {
-    result.inspect_err(|_| _ = engine.profiling.failures.fetch_add(1, Relaxed))
+    result.inspect_err(|_| engine.profile_counts().failures += 1)
 }
 
 /// A profile that is being taken. Dropping it cancels it, without blocking.
@@ -146,26 +153,32 @@ impl Capture {
         counting_failure(&self.engine, self.helper.call(request))
     }
 
-    /// Blocks. While `is_patient`, it also waits for symbols that debuginfod is sending.
+    /// Blocks. While `is_patient`, it waits longer for the names of new containers, and also for
+    /// symbols that debuginfod is sending.
     pub fn finish(self, is_patient: impl Fn() -> bool) -> Result<Finished> {
-        let (capture, ended_ns) = (self.progress.id, now_ns());
+        let (capture, ended_ns, ended_at) = (self.progress.id, now_ns(), Instant::now());
         self.progress.is_over.store(true, Relaxed);
         // If the clocks cannot be stopped, they are closed with the helper.
         let _ = self.helper.update_clocks();
-        for attempt in 0.. {
-            let Reply::Finished { started, ticks, notes, is_fetching } =
-                self.call(Request::Finish { capture, ended_ns })?
-            else {
-                break;
-            };
-            if !(is_fetching && is_patient()) {
-                return Ok(Finished { capture: self, started, ticks, notes });
-            } else if attempt == 0 {
-                tracing::warn!("waiting for symbols from debuginfod: Ctrl-C goes on without them");
+        let mut is_warned = false;
+        loop {
+            let may_guess = ended_at.elapsed() >= NAME_PATIENCE[usize::from(!is_patient())];
+            match self.call(Request::Finish { capture, ended_ns, may_guess })? {
+                Reply::AwaitingNames => {}
+                Reply::Finished { is_fetching: true, .. } if is_patient() => {
+                    if !std::mem::replace(&mut is_warned, true) {
+                        tracing::warn!(
+                            "waiting for symbols from debuginfod: Ctrl-C goes on without them"
+                        );
+                    }
+                }
+                Reply::Finished { started, ticks, notes, .. } => {
+                    return Ok(Finished { capture: self, started, ticks, notes });
+                }
+                _ => bail!(WRONG_REPLY),
             }
-            thread::sleep(FETCH_POLL);
+            thread::sleep(FINISH_POLL);
         }
-        bail!(WRONG_REPLY)
     }
 }
 

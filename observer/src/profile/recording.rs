@@ -1,8 +1,9 @@
 //! A capture that a signal starts, and that leaves files behind.
 
 use super::{
-    Filter, Finished, Profiler,
+    filter::Filter,
     output::{Format, draft_in, publish},
+    profiler::{Finished, Profiler},
 };
 use crate::config;
 use anyhow::{Context, Result};

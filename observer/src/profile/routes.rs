@@ -1,9 +1,10 @@
 //! The `/debug` routes. Each blocks for the time that it is asked to profile.
 
 use super::{
-    Daemon, Filter, Profiler, Settings,
+    daemon::Daemon,
+    filter::Filter,
     output::{Format, Rendered},
-    profiler::{Busy, CAPTURES_MAX},
+    profiler::{Busy, CAPTURES_MAX, Profiler, Settings},
 };
 use crate::http;
 use axum::{
@@ -25,7 +26,8 @@ const DEFAULT_DURATION: Duration = Duration::from_secs(30);
 /// How often a request checks that its profile is still being taken.
 const FAILURE_POLL: Duration = Duration::from_millis(500);
 
-/// A helper that is slow to answer must not get all the threads that scrapes need too. So a turn lasts as long as its thread, even if the client has hung up.
+/// A helper that is slow to answer must not get all the threads that scrapes need too. So a
+/// turn lasts as long as its thread, even if the client has hung up.
 static TURNS: Semaphore = Semaphore::const_new(CAPTURES_MAX);
 
 type Parameters = Query<Vec<(String, String)>>;

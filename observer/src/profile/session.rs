@@ -1,22 +1,25 @@
 //! The helper's work: it reads the sampler, and feeds the captures.
 
 use super::{
-    Filter,
     budget::Budget,
-    interpreters::Interpreters,
-    labeller::{Identify, Labeller},
+    filter::Filter,
+    labeller::{Identify, Labeller, Unwound},
     model::{LOST, Profile, Stack, placeholder_labels},
-    native::Stacks,
     procs::Procs,
+    runtimes::Runtimes,
     sampler::{self, Changes, Maps, Reads, Record, Sampler},
+    stacks::Stacks,
 };
-use crate::{host::clock::now_ns, model::SECOND_NS, snapshot::Profiling};
+use crate::{
+    model::{ProfileCounts, SECOND_NS},
+    source::clock::now_ns,
+};
 use anyhow::{Context, Result};
 use rustix::event::epoll;
 use std::{
     collections::BTreeMap,
     os::fd::{AsFd, OwnedFd},
-    sync::{Arc, atomic::Ordering::Relaxed},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -46,7 +49,8 @@ struct Capture {
 
 pub struct Session {
     pub epoll: Arc<OwnedFd>,
-    pub counters: Arc<Profiling>,
+    /// Since they were last taken.
+    pub counts: ProfileCounts,
     sampler: Sampler,
     changes: Changes,
     stacks: Stacks,
@@ -61,22 +65,20 @@ pub struct Session {
 
 impl Session {
     pub fn open(
-        maps: Maps,
+        mut maps: Maps,
         procs: Procs,
         reads: Reads,
         budget: Budget,
         identify: Identify,
     ) -> Result<Self> {
         let epoll = Arc::new(epoll::create(epoll::CreateFlags::CLOEXEC)?);
-        let (cpus, counters) = (sampler::online_cpus()?, Arc::<Profiling>::default());
-        let Maps { samples, sampling, ticks_lost, rubies } = maps;
-        let interpreters = Interpreters::open(rubies, budget, counters.clone())?;
+        let (cpus, runtimes) = (sampler::online_cpus()?, Runtimes::open(&mut maps, budget)?);
         Ok(Self {
-            sampler: Sampler::open([samples, sampling, ticks_lost], reads, &cpus, &epoll)?,
+            sampler: Sampler::open(&mut maps, reads, &cpus, &epoll)?,
             changes: Changes::open(&procs.scope_folders(), &cpus, &epoll)?,
-            stacks: Stacks::new(procs, interpreters, budget),
+            stacks: Stacks::new(procs, runtimes, budget),
             labeller: Labeller::new(identify, budget.cache()),
-            counters,
+            counts: ProfileCounts::default(),
             epoll,
             reads,
             budget,
@@ -99,8 +101,9 @@ impl Session {
         self.captures.insert(id, capture);
     }
 
-    /// Gives a capture its last samples, and the symbols that have been fetched so far.
-    pub fn finish(&mut self, id: u64, ended_ns: u64) {
+    /// Gives a capture its last samples, and the symbols that have been fetched so far. Unless
+    /// `may_guess`, it stays open while some wait for their names. Says whether it is closed.
+    pub fn finish(&mut self, id: u64, ended_ns: u64, may_guess: bool) -> bool {
         if let Some(capture) = self.captures.get_mut(&id) {
             capture.ended_ns = ended_ns;
             capture.profile.duration =
@@ -109,8 +112,20 @@ impl Session {
         self.pump();
         self.labeller.release(u64::MAX);
         self.deliver();
-        self.captures.entry(id).and_modify(|capture| capture.is_closed = true);
+        let Self { labeller, captures, budget, .. } = self;
+        let Some(capture) = captures.get(&id) else { return true };
+        if !capture.is_closed && labeller.unnamed().any(|it| capture.wants(it.pid, it.time_ns)) {
+            if !may_guess {
+                return false;
+            }
+            labeller.guess(|sample, stack| {
+                let wanted = |other, it: &Capture| other == id && it.keeps(sample, stack);
+                add(captures, *budget, stack, sample.ticks, wanted);
+            });
+        }
+        captures.entry(id).and_modify(|capture| capture.is_closed = true);
         self.use_fetched();
+        true
     }
 
     /// With the most that a rendering of it may hold.
@@ -177,38 +192,34 @@ impl Session {
 
     /// Says whether there may be more from before `until_ns`.
     fn take_record(&mut self, until_ns: u64) -> bool {
-        let Self { sampler, changes, stacks, labeller, captures, .. } = self;
+        let Self { sampler, changes, stacks, labeller, captures, counts, .. } = self;
         sampler.next(until_ns, |record| match record {
             Record::Exec(exec) => labeller.exec(&exec),
             Record::Tick(tick) => {
                 let sample = tick.sample;
                 if captures.values().any(|capture| capture.wants(sample.key.pid, sample.time_ns)) {
                     catch_up(changes, stacks, sample.time_ns);
-                    labeller.add(sample, stacks.frames(&tick));
+                    labeller.add(sample, stacks.frames(&tick, counts));
                 }
             }
         })
     }
 
     fn deliver(&mut self) {
-        let Self { labeller, captures, counters, budget, .. } = self;
+        let Self { labeller, captures, counts, budget, .. } = self;
         labeller.drain(now_ns(), |sample, stack| {
-            let counter = if stack.is_whole() { &counters.whole } else { &counters.truncated };
-            counter.fetch_add(sample.ticks, Relaxed);
-            add(captures, *budget, stack, sample.ticks, |capture| {
-                capture.wants(sample.pid, sample.time_ns) && capture.filter.wants(&stack.labels)
-            });
+            add(captures, *budget, stack, sample.ticks, |_, capture| capture.keeps(sample, stack));
         });
 
         let mut notes = self.stacks.take_notes();
         let lost = self.sampler.take_lost();
         if lost > 0 {
             notes.push(SAMPLES_LOST.into());
-            counters.lost.fetch_add(lost, Relaxed);
+            counts.lost += lost;
             // Nobody knows whose they were, so they would inflate a profile of only some.
             let stack =
                 Stack { labels: placeholder_labels("other"), frames: [LOST.clone()].into() };
-            add(captures, *budget, &stack, lost, |capture| capture.filter == Filter::default());
+            add(captures, *budget, &stack, lost, |_, capture| capture.filter == Filter::default());
         }
         for note in notes {
             for capture in captures.values_mut().filter(|c| c.profile.notes.len() < NOTES_MAX) {
@@ -230,11 +241,12 @@ fn add(
     budget: Budget,
     stack: &Stack,
     ticks: u64,
-    wanted: impl Fn(&Capture) -> bool,
+    wanted: impl Fn(u64, &Capture) -> bool,
 ) {
     let used: usize = captures.values().map(|capture| capture.profile.size()).sum();
-    let open = captures.values_mut().filter(|capture| !capture.is_closed && wanted(capture));
-    for Capture { profile, max_size, .. } in open {
+    let open =
+        captures.iter_mut().filter(|(id, capture)| !capture.is_closed && wanted(**id, capture));
+    for (_, Capture { profile, max_size, .. }) in open {
         let left = budget.stacks().saturating_sub(used - profile.size());
         profile.max_size = left.max(budget.stacks() / 16).min(*max_size);
         profile.add(stack, ticks);
@@ -244,5 +256,9 @@ fn add(
 impl Capture {
     fn wants(&self, pid: u32, time_ns: u64) -> bool {
         (self.started_ns..self.ended_ns).contains(&time_ns) && self.filter.wants_process(pid)
+    }
+
+    fn keeps(&self, sample: &Unwound, stack: &Stack) -> bool {
+        self.wants(sample.pid, sample.time_ns) && self.filter.wants(&stack.labels)
     }
 }

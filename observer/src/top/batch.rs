@@ -1,15 +1,14 @@
 //! Prints intervals as plain text or JSON.
 
 use super::{
-    Source,
-    frame::{Frame, NOT_ADVANCING},
+    frame::Frame,
     header,
+    source::{Answer, Cursor, NOT_ADVANCING, Source},
     views::{View, Views},
 };
 use crate::{
-    model::seconds,
-    rows,
-    snapshot::{RESOURCES, Snapshot},
+    export::rows,
+    model::{RESOURCES, seconds},
     text,
 };
 use anyhow::{Result, anyhow};
@@ -33,30 +32,30 @@ pub enum Format {
     Json,
 }
 
-/// Prints up to `count` intervals, the first of which began with `last`. A message on `stop` cuts
-/// the one in progress short.
+/// Prints up to `count` intervals. A message on `stop` cuts the one in progress short.
 pub fn print(
-    source: &Source,
-    mut last: Snapshot,
+    source: impl Source,
     (delay, count): (Duration, Option<u64>),
     format: Format,
     stop: &Receiver<()>,
+    output: &mut impl Write,
 ) -> Result<()> {
+    let mut cursor = Cursor::new(source);
     let (mut left, mut is_warned) = (count.unwrap_or(u64::MAX), false);
     // Since the last interval that was printed.
     let (mut useless_answers, mut unreachable_since) = (0, None);
     while left > 0 {
         let stopping = stop.recv_timeout(delay).is_ok();
         let asked_at = Instant::now();
-        let trouble = match source().map(|now| (Frame::between(&last, &now), now)) {
-            Ok((Some(frame), snapshot)) => {
-                std::io::stdout().write_all(render(&frame, format).as_bytes())?;
-                (last, left) = (snapshot, left - 1);
+        let trouble = match cursor.advance() {
+            Ok(Answer::Frame(frame)) => {
+                output.write_all(render(&frame, format).as_bytes())?;
+                left -= 1;
                 (useless_answers, unreachable_since, is_warned) = (0, None, false);
                 None
             }
-            Ok((None, snapshot)) => {
-                (last, useless_answers) = (snapshot, useless_answers + 1);
+            Ok(Answer::Restarted | Answer::Stalled) => {
+                useless_answers += 1;
                 (useless_answers >= MAX_USELESS_ANSWERS).then(|| (anyhow!(NOT_ADVANCING), true))
             }
             Err(error) => {
@@ -134,4 +133,29 @@ fn object(frame: &Frame) -> Value {
         "fields": frame.fields,
         "lost": lost.collect::<Map<String, Value>>(),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::SECOND_NS;
+
+    /// Has a frame for every tenth second, as a recording might.
+    struct Recording;
+
+    impl Source for Recording {
+        fn frame_at_or_after(&mut self, unix_ns: u64) -> Result<Answer> {
+            let unix_time_ns = unix_ns.next_multiple_of(10 * SECOND_NS);
+            Ok(Answer::Frame(Box::new(Frame { unix_time_ns, ..Frame::default() })))
+        }
+    }
+
+    #[test]
+    fn the_frames_of_a_source_that_is_not_live_are_printed_in_order() {
+        let ((_never, stop), mut output) = (std::sync::mpsc::channel(), Vec::new());
+        print(Recording, (Duration::ZERO, Some(3)), Format::Json, &stop, &mut output).unwrap();
+        let lines = serde_json::Deserializer::from_slice(&output).into_iter::<Value>();
+        let times: Vec<Value> = lines.map(|line| line.unwrap()["time"].take()).collect();
+        assert_eq!(times, [0, 1, 2].map(|tens| format!("1970-01-01T00:00:{tens}0.000Z")));
+    }
 }

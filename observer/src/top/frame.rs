@@ -1,15 +1,10 @@
 //! What happened between two snapshots.
 
-use crate::{
-    model::{Labels, Service, Totals},
-    snapshot::{CommandRow, FieldRanking, Pressure, ProcessRow, Snapshot},
+use crate::model::{
+    CommandRow, FieldRanking, Labels, Pressure, ProcessRow, Service, Snapshot, Totals,
 };
 use foldhash::HashMap;
 use std::sync::Arc;
-
-/// Why two snapshots make no frame.
-pub const NOT_ADVANCING: &str = "the snapshot does not advance: connect to one daemon directly, \
-    with no cache or load balancer in between";
 
 /// By resource: the share of the time that something waited, and that everything did.
 pub type Shares = [[Option<f64>; 2]; 4];
@@ -68,16 +63,17 @@ fn shares(now: &Pressure, before: Option<&Pressure>, over_ns: u64) -> Shares {
 }
 
 impl Frame {
-    /// `None` if the observer restarted between the two, so that their counters are unrelated.
-    pub fn between(before: &Snapshot, now: &Snapshot) -> Option<Self> {
-        if before.started_ns != now.started_ns || now.time_ns <= before.time_ns {
-            return None;
-        }
-        let elapsed_ns = now.time_ns - before.time_ns;
-        let earlier: HashMap<(&Labels, u64), &Totals> =
-            before.commands.iter().map(|row| ((&*row.labels, row.born_ns), &row.totals)).collect();
+    /// Both are from the same run of the observer, and `now` is the later.
+    pub fn between(before: &Snapshot, now: &Snapshot) -> Self {
+        let elapsed_ns = now.accounts.time_ns - before.accounts.time_ns;
+        let earlier: HashMap<(&Labels, u64), &Totals> = before
+            .accounts
+            .commands
+            .iter()
+            .map(|row| ((&*row.labels, row.born_ns), &row.totals))
+            .collect();
         let mut all = Totals::default();
-        let commands = now.commands.iter().map(|row| {
+        let commands = now.accounts.commands.iter().map(|row| {
             let totals = earlier
                 .get(&(&*row.labels, row.born_ns))
                 .map_or(row.totals, |was| row.totals.since(was));
@@ -86,12 +82,16 @@ impl Frame {
         });
         let commands = commands.collect();
 
-        let earlier: HashMap<_, _> =
-            before.processes.iter().map(|row| (row.process.key(), &row.process.usage)).collect();
-        let running = now.processes.iter().map(|row| {
+        let earlier: HashMap<_, _> = before
+            .accounts
+            .processes
+            .iter()
+            .map(|row| (row.process.key(), &row.process.usage))
+            .collect();
+        let running = now.accounts.processes.iter().map(|row| {
             let usage = &row.process.usage;
             // One that was not listed before has had no usage worth listing, unless it is new.
-            let is_new = row.process.start_ns + crate::model::SECOND_NS >= before.time_ns;
+            let is_new = row.process.start_ns + crate::model::SECOND_NS >= before.accounts.time_ns;
             let unlisted = if is_new { *usage } else { Totals::default() };
             let interval = earlier.get(&row.process.key()).map_or(unlisted, |was| usage.since(was));
             Running { row: row.clone(), interval }
@@ -110,18 +110,19 @@ impl Frame {
             since_start: row.pressure,
         });
 
-        let losses = now.losses.iter().filter(|(_, count)| **count > 0).map(|(reason, count)| {
-            (
-                reason.clone(),
-                *count,
-                count.saturating_sub(before.losses.get(reason).copied().unwrap_or(0)),
-            )
-        });
-        Some(Self {
-            time_ns: now.time_ns,
+        let losses =
+            now.health.losses.iter().filter(|(_, count)| **count > 0).map(|(reason, count)| {
+                (
+                    reason.clone(),
+                    *count,
+                    count.saturating_sub(before.health.losses.get(reason).copied().unwrap_or(0)),
+                )
+            });
+        Self {
+            time_ns: now.accounts.time_ns,
             unix_time_ns: now.unix_time_ns,
             elapsed_ns,
-            uptime_ns: now.time_ns.saturating_sub(now.started_ns),
+            uptime_ns: now.accounts.time_ns.saturating_sub(now.started_ns),
             scoped: now.scoped,
             host_cpu: now.host_cpu.zip(before.host_cpu).map(|(now, before)| {
                 let busy = now.busy_ns.saturating_sub(before.busy_ns) as f64 / elapsed_ns as f64;
@@ -132,10 +133,10 @@ impl Frame {
             losses: losses.collect(),
             commands,
             running: running.collect(),
-            exits: now.exits.clone(),
+            exits: now.accounts.exits.clone(),
             pressure: pressure.collect(),
-            fields: now.fields.clone(),
-        })
+            fields: now.accounts.fields.clone(),
+        }
     }
 
     pub fn per_second(&self, amount: u64) -> f64 {

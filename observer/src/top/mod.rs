@@ -2,18 +2,17 @@
 
 mod batch;
 mod draw;
+mod drill;
 mod frame;
 mod header;
 mod screen;
+mod source;
 mod state;
 mod table;
+mod usage;
 mod views;
 
 pub use batch::{Format, print};
 pub use screen::interact;
+pub use source::Live;
 pub use views::View;
-
-use crate::snapshot::Snapshot;
-
-/// Takes a snapshot, from our own probes or from a daemon.
-pub type Source = Box<dyn Fn() -> anyhow::Result<Snapshot> + Send>;

@@ -1,12 +1,11 @@
 //! Takes over the terminal, and gives it back whatever happens.
 
 use super::{
-    Source,
     draw::{Palette, draw},
+    source::{Answer, Cursor, Source},
     state::State,
     views::View,
 };
-use crate::snapshot::Snapshot;
 use anyhow::{Context, Result};
 use ratatui::{
     DefaultTerminal, Terminal,
@@ -31,7 +30,7 @@ use std::{
 };
 
 enum Wake {
-    Snapshot(Box<Result<Snapshot>>),
+    Answer(Result<Answer>),
     Terminal(Event),
     Suspend,
     Quit,
@@ -62,10 +61,9 @@ fn restore_terminal() {
     }
 }
 
-/// Shows up to `count` intervals, the first of which began with `first`.
+/// Shows up to `count` intervals.
 pub fn interact(
-    source: Source,
-    first: Snapshot,
+    source: impl Source,
     delay: Duration,
     count: Option<u64>,
     view: View,
@@ -79,13 +77,12 @@ pub fn interact(
         std::process::exit(1);
     }));
     let mut state = State::new(view);
-    state.receive(Ok(first));
     let result = run(&mut state, &wakes, count.unwrap_or(u64::MAX));
     restore_terminal();
     result.context("cannot use the terminal; -b prints plain text")
 }
 
-fn listen(source: Source, delay: Duration) -> Result<mpsc::Receiver<Wake>> {
+fn listen(source: impl Source, delay: Duration) -> Result<mpsc::Receiver<Wake>> {
     let (wake, wakes) = mpsc::sync_channel(16);
     let mut signals = Signals::new([SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGTSTP])?;
     let (on_signal, on_input) = (wake.clone(), wake.clone());
@@ -99,7 +96,8 @@ fn listen(source: Source, delay: Duration) -> Result<mpsc::Receiver<Wake>> {
     thread::spawn(move || {
         // The first interval is short, so that there is something to look at.
         thread::sleep(delay.min(Duration::from_millis(500)));
-        while wake.send(Wake::Snapshot(Box::new(source()))).is_ok() {
+        let mut cursor = Cursor::new(source);
+        while wake.send(Wake::Answer(cursor.advance())).is_ok() {
             thread::sleep(delay);
         }
     });
@@ -124,10 +122,10 @@ fn run(state: &mut State, wakes: &mpsc::Receiver<Wake>, mut count: u64) -> io::R
             wake => wake,
         };
         match wake {
-            Wake::Snapshot(_) if count == 0 => return Ok(()),
-            Wake::Snapshot(snapshot) => {
-                count -= u64::from(snapshot.is_ok());
-                state.receive(*snapshot);
+            Wake::Answer(_) if count == 0 => return Ok(()),
+            Wake::Answer(answer) => {
+                count -= u64::from(answer.is_ok());
+                state.receive(answer);
             }
             Wake::Terminal(Event::Key(key))
                 if key.kind == KeyEventKind::Press && !state.press(key) =>
@@ -154,13 +152,20 @@ mod tests {
         process::{Command, Stdio},
     };
 
+    struct Panics;
+
+    impl Source for Panics {
+        fn frame_at_or_after(&mut self, _: u64) -> Result<Answer> {
+            panic!("on purpose")
+        }
+    }
+
     /// It runs itself again on a pseudo-terminal, and there it panics.
     #[test]
     fn a_panic_restores_the_terminal_before_it_is_reported() {
         const INNER: &str = "OBSERVER_TEST_BINARY";
         if env::var_os(INNER).is_some() {
-            let (source, delay) = (Box::new(|| panic!("on purpose")), Duration::from_secs(1));
-            return interact(source, Snapshot::default(), delay, None, View::default()).unwrap();
+            return interact(Panics, Duration::from_secs(1), None, View::default()).unwrap();
         }
         let line = format!(r#""${INNER}" --nocapture a_panic_restores; stty -a"#);
         let mut script = Command::new("script");

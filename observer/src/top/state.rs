@@ -1,11 +1,12 @@
 //! What the user is looking at, and what each key does to that.
 
 use super::{
-    frame::{Frame, NOT_ADVANCING},
+    drill::Drill,
+    frame::Frame,
+    source::{Answer, NOT_ADVANCING},
     table::Table,
-    views::{Drill, View, Views},
+    views::{View, Views},
 };
-use crate::snapshot::Snapshot;
 use ratatui::crossterm::event::{KeyCode, KeyEvent};
 use std::collections::VecDeque;
 
@@ -16,7 +17,6 @@ const HISTORY_ROWS: usize = 150_000;
 
 #[derive(Default)]
 pub struct State {
-    last: Option<Snapshot>,
     pub frames: VecDeque<Frame>,
     /// While paused, the position of the frame on show.
     pub paused_at: Option<usize>,
@@ -43,20 +43,14 @@ impl State {
         Self { view, ..Self::default() }
     }
 
-    pub fn receive(&mut self, snapshot: anyhow::Result<Snapshot>) {
-        let snapshot = match snapshot {
-            Ok(snapshot) => snapshot,
-            Err(error) => return self.trouble = Some(format!("Retrying: {error:#}")),
-        };
+    pub fn receive(&mut self, answer: anyhow::Result<Answer>) {
         self.trouble = None;
-        match self.last.as_ref().map(|last| (Frame::between(last, &snapshot), last.started_ns)) {
-            Some((Some(frame), _)) => self.push(frame),
-            Some((None, started_ns)) if started_ns == snapshot.started_ns => {
-                self.trouble = Some(format!("Retrying: {NOT_ADVANCING}"));
-            }
-            _ => {}
+        match answer {
+            Ok(Answer::Frame(frame)) => self.push(*frame),
+            Ok(Answer::Restarted) => {}
+            Ok(Answer::Stalled) => self.trouble = Some(format!("Retrying: {NOT_ADVANCING}")),
+            Err(error) => self.trouble = Some(format!("Retrying: {error:#}")),
         }
-        self.last = Some(snapshot);
     }
 
     fn push(&mut self, frame: Frame) {

@@ -1,6 +1,6 @@
 //! A table that can be sorted, filtered and fitted to a width, for the screen and for plain text.
 
-use super::views::Drill;
+use super::drill::Drill;
 use crate::text;
 use std::cmp::Ordering;
 
@@ -48,6 +48,20 @@ impl Cell {
     pub fn figure(value: f64, show: impl Fn(f64) -> String) -> Self {
         let value = if value.is_finite() { value } else { 0.0 };
         Self { text: if value == 0.0 { "-".to_owned() } else { show(value) }, value: Some(value) }
+    }
+
+    pub fn duration(ns: u64) -> Self {
+        Self::figure(ns as f64, |ns| text::duration(ns as u64))
+    }
+
+    pub fn size(bytes: u64) -> Self {
+        Self::figure(bytes as f64, text::bytes)
+    }
+
+    pub fn percent(share: f64) -> Self {
+        Self::figure(share * 100.0, |percent| {
+            if percent < 999.5 { format!("{percent:.1}") } else { format!("{percent:.0}") }
+        })
     }
 
     fn compare(&self, other: &Self) -> Ordering {

@@ -1,15 +1,16 @@
 //! The table of each view.
 
 use super::{
+    drill::Drill,
     frame::{Command, Frame},
     table::{Cell, Column, Row, Table},
+    usage::{self, Sum},
 };
 use crate::{
-    model::{Labels, Name, Totals},
-    snapshot::{ProcessRow, Ranking},
+    model::{Labels, Name, ProcessRow, Ranking},
     text,
 };
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum View {
@@ -24,23 +25,6 @@ pub enum View {
 impl View {
     pub const ALL: [Self; 5] =
         [Self::Services, Self::Commands, Self::Exits, Self::Pressure, Self::Fields];
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Drill {
-    /// The commands of a service, as [`service_of`] names it.
-    Service(String),
-    /// The processes of a command.
-    Command(Arc<Labels>),
-}
-
-impl Drill {
-    pub fn name(&self) -> String {
-        match self {
-            Self::Service(service) => service.clone(),
-            Self::Command(labels) => labels.command(),
-        }
-    }
 }
 
 fn service_of(service: &crate::model::Service) -> String {
@@ -58,44 +42,10 @@ fn command_of(labels: &Labels) -> String {
         .fold(labels.command(), |name, detail| format!("{name} [{detail}]"))
 }
 
-fn duration(ns: u64) -> Cell {
-    Cell::figure(ns as f64, |ns| text::duration(ns as u64))
-}
-
-fn size(bytes: u64) -> Cell {
-    Cell::figure(bytes as f64, text::bytes)
-}
-
-fn percent(share: f64) -> Cell {
-    Cell::figure(share * 100.0, |percent| {
-        if percent < 999.5 { format!("{percent:.1}") } else { format!("{percent:.0}") }
-    })
-}
-
 /// Figures are rates for the interval, or with `totals`, sums since the observer started.
 pub struct Views<'a> {
     pub frame: &'a Frame,
     pub totals: bool,
-}
-
-/// The usage of one or more commands.
-#[derive(Default)]
-struct Sum {
-    interval: Totals,
-    since_start: Totals,
-    running: u64,
-    memory_bytes: u64,
-}
-
-impl Sum {
-    fn add(&mut self, command: &Command) {
-        self.interval.add(&command.row.totals);
-        self.since_start.add(&command.since_start);
-        self.running += command.row.running;
-        // Processes that are gone have no resident size, but did have a peak.
-        let peak_bytes = command.row.max_rss_bytes.filter(|_| command.row.totals.exit_count() > 0);
-        self.memory_bytes += command.row.resident_bytes.max(peak_bytes.unwrap_or(0));
-    }
 }
 
 impl Views<'_> {
@@ -112,22 +62,7 @@ impl Views<'_> {
     }
 
     fn usage_table(&self, names: [&'static str; 2], rows: Vec<Row>) -> Table {
-        let column = |id, titles: [&'static str; 2], width, priority| {
-            Column::figures(id, titles[usize::from(self.totals)], width, priority)
-        };
-        let cpu_width = 5 + usize::from(self.totals);
-        let figures = [
-            column("cpu", ["CPU%", "CPU"], cpu_width, 9),
-            column("gone", ["GONE%", "GONE"], cpu_width, 8),
-            column("spawns", ["SPAWN/s", "SPAWNS"], 6, 7),
-            column("failures", ["FAIL/s", "FAILS"], 5, 5),
-            column("running", ["RUN"; 2], 4, 4),
-            column("life", ["LIFE"; 2], 6, 3),
-            column("memory", ["MEM"; 2], 5, 6),
-            column("faults", ["FLT/s", "FAULTS"], 5, 1),
-            column("io", ["IO/s", "IO"], 5, 2),
-            column("time", ["TIME"; 2], 6, 0),
-        ];
+        let figures = usage::columns(self.totals);
         let columns = names.map(Column::names).into_iter().chain(figures).collect();
         Table {
             columns,
@@ -140,26 +75,7 @@ impl Views<'_> {
 
     fn usage_row(&self, names: [String; 2], key: String, sum: &Sum, drill: Drill) -> Row {
         let usage = if self.totals { &sum.since_start } else { &sum.interval };
-        let amount =
-            |amount: u64| if self.totals { amount as f64 } else { self.frame.per_second(amount) };
-        let cpu = |ns| if self.totals { duration(ns) } else { percent(amount(ns) / 1e9) };
-        let figures = [
-            cpu(usage.cpu_ns()),
-            cpu(usage.ended_cpu_ns),
-            Cell::figure(amount(usage.starts), text::count),
-            Cell::figure(amount(usage.failures()), text::count),
-            Cell::figure(sum.running as f64, |running| {
-                if running < 1e4 { running.to_string() } else { format!("{:.0}k", running / 1e3) }
-            }),
-            duration(usage.lifetime_ns.checked_div(usage.exit_count()).unwrap_or(0)),
-            size(sum.memory_bytes),
-            Cell::figure(
-                amount(usage.minor_faults.saturating_add(usage.major_faults)),
-                text::count,
-            ),
-            Cell::figure(amount(usage.io_bytes()), text::bytes),
-            duration(sum.since_start.cpu_ns()),
-        ];
+        let figures = usage::cells(sum, (!self.totals).then_some(self.frame));
         let cells = names.map(Cell::name).into_iter().chain(figures).collect();
         Row { cells, key, drill: Some(drill), failed: false, faint: usage.cpu_ns() == 0 }
     }
@@ -216,12 +132,16 @@ impl Views<'_> {
                 text: format!("{}{status}", if failed { "✗ " } else { "" }),
                 value: Some(f64::from(failed)),
             },
-            percent(self.frame.per_second(cpu_ns) / 1e9),
-            duration(process.usage.cpu_ns()),
-            duration(process.usage.real_ns),
-            size(if process.exit.is_some() { process.peak_bytes } else { process.resident_bytes }),
-            size(process.usage.io_bytes()),
-            Cell { value: Some(-(age_ns as f64)), ..duration(age_ns) },
+            Cell::percent(self.frame.per_second(cpu_ns) / 1e9),
+            Cell::duration(process.usage.cpu_ns()),
+            Cell::duration(process.usage.real_ns),
+            Cell::size(if process.exit.is_some() {
+                process.peak_bytes
+            } else {
+                process.resident_bytes
+            }),
+            Cell::size(process.usage.io_bytes()),
+            Cell { value: Some(-(age_ns as f64)), ..Cell::duration(age_ns) },
         ];
         Row {
             cells,
@@ -289,9 +209,9 @@ impl Views<'_> {
                 let stall = row.since_start[resource];
                 let total_us = [stall.waiting_us, stall.stalled_us][line].unwrap_or(0);
                 if self.totals {
-                    duration(total_us.saturating_mul(1000))
+                    Cell::duration(total_us.saturating_mul(1000))
                 } else {
-                    percent(row.shares[resource][line].unwrap_or(0.0))
+                    Cell::percent(row.shares[resource][line].unwrap_or(0.0))
                 }
             });
             let cells = [Cell::name(&name), Cell::figure(row.cgroups as f64, text::count)];
@@ -327,18 +247,19 @@ impl Views<'_> {
                     weights.entry(&ranked.value).or_default()[at] = ranked.weight
                 });
             }
-            let share =
-                |weight: u64, ranking: &Ranking| percent(weight as f64 / ranking.total as f64);
+            let share = |weight: u64, ranking: &Ranking| {
+                Cell::percent(weight as f64 / ranking.total as f64)
+            };
             rows.extend(weights.into_iter().map(|(value, [cpu_ns, io_bytes])| {
                 let cells = vec![
                     Cell::name(&**value),
                     Cell::name(&*field.name),
-                    duration(cpu_ns),
+                    Cell::duration(cpu_ns),
                     share(cpu_ns, &field.cpu_ns),
-                    duration(field.cpu_ns.max_error),
-                    size(io_bytes),
+                    Cell::duration(field.cpu_ns.max_error),
+                    Cell::size(io_bytes),
                     share(io_bytes, &field.io_bytes),
-                    duration(field.window_ns),
+                    Cell::duration(field.window_ns),
                 ];
                 Row { cells, key: format!("{} {value}", field.name), ..Row::default() }
             }));

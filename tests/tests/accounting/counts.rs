@@ -62,7 +62,8 @@ fn a_long_process_is_credited_while_it_runs() {
     let (filter, mut worst) = (&[("cmd", "burner")], 0f64);
     for _ in 0..32 {
         let truth = burner.hear();
-        worst = worst.max(truth - daemon.scrape().cpu(filter));
+        // Until its first credit, it has no series and is behind by all of `truth`.
+        worst = worst.max(daemon.scrape().try_cpu(filter).map_or(truth, |seen| truth - seen));
     }
     println!("at most {worst:.3} s behind");
     assert!(worst <= 1.5);
@@ -134,8 +135,9 @@ fn memory_is_a_process_s_own_and_never_its_parent_s() {
         Running::start(&mut unit.workload("server", "hold-mib 100 say wait spawn 3 1 @small"));
     server.hear();
     let filter = &[("cmd", "server")];
-    let metrics =
-        daemon.scrape_until(|metrics| metrics.sum("command_resident_bytes", filter) >= 100.0 * MIB);
+    let metrics = daemon.scrape_until(|metrics| {
+        metrics.try_sum("command_resident_bytes", filter) >= Some(100.0 * MIB)
+    });
     assert!(metrics.sum("command_resident_bytes", filter) < 110.0 * MIB);
     assert_eq!(metrics.sum("command_running", filter), 1.0);
     server.finish();

@@ -16,7 +16,7 @@ fn assert_is_one_process(steps: &str) -> Rusage {
 }
 
 #[test]
-fn a1_no_counter_falls_as_threads_end() {
+fn no_counter_falls_as_threads_end() {
     let sandbox = Sandbox::new();
     let (daemon, filter) = (Daemon::start(&sandbox), &[("cmd", "napper")]);
     let steps = "napping-threads 8 1000 napping-threads 8 300 sleep 0.5";
@@ -25,7 +25,7 @@ fn a1_no_counter_falls_as_threads_end() {
     eventually(|| {
         let before = std::mem::replace(&mut last, daemon.scrape());
         last.assert_none_fell_since(&before);
-        if last.exits(filter) == 1 { Ok(()) } else { Err(last.summary()) }
+        if last.try_exits(filter) == Some(1) { Ok(()) } else { Err(last.summary()) }
     });
     let (truth, metrics) = (napper.finish(), daemon.settled(filter, 1));
     let switches = metrics.sum("command_context_switches_total", filter);
@@ -34,12 +34,12 @@ fn a1_no_counter_falls_as_threads_end() {
 }
 
 #[test]
-fn a2_threads_are_not_processes() {
+fn threads_are_not_processes() {
     assert_is_one_process("burn-in-threads 100 0.001");
 }
 
 #[test]
-fn a3_threads_that_end_together_are_one_exit() {
+fn threads_that_end_together_are_one_exit() {
     let (sandbox, count) = (Sandbox::new(), scaled(5000, 100));
     let (daemon, filter) = (Daemon::start(&sandbox), &[("cmd", "racer")]);
     let steps = format!("spawn {count} 4 @racer threads-end-together 16");
@@ -50,7 +50,7 @@ fn a3_threads_that_end_together_are_one_exit() {
 }
 
 #[test]
-fn a4_a_process_outlives_its_leader() {
+fn a_process_outlives_its_leader() {
     assert!(assert_is_one_process("leader-leaves burn 1").cpu() >= 1.0);
 }
 
@@ -60,7 +60,7 @@ fn an_exec_from_a_thread_is_still_one_process() {
 }
 
 #[test]
-fn a5_an_orphan_is_credited_steadily_under_its_own_service() {
+fn an_orphan_is_credited_steadily_under_its_own_service() {
     let (sandbox, seconds) = (Sandbox::new(), scaled(20, 4));
     let daemon = Daemon::with(&sandbox, "[[service]]\nname = 'batch'\ncmd = 'launcher'", &[]);
     let steps = format!("orphan exec stray {}", "burn 1 say wait ".repeat(seconds));
@@ -70,7 +70,7 @@ fn a5_an_orphan_is_credited_steadily_under_its_own_service() {
     let (filter, mut truth) = (&[("service_name", "batch"), ("cmd", "stray")], 0.0);
     for _ in 0..seconds {
         truth = launcher.hear();
-        let metrics = daemon.scrape_until(|metrics| metrics.cpu(filter) >= truth - 1e-5);
+        let metrics = daemon.scrape_until(|metrics| metrics.try_cpu(filter) >= Some(truth - 1e-5));
         assert_between("CPU so far", metrics.cpu(filter), [truth, whole_unit()]);
         launcher.proceed();
     }
@@ -80,7 +80,7 @@ fn a5_an_orphan_is_credited_steadily_under_its_own_service() {
 
 #[test]
 #[ignore = "changes pid_max, so it runs in a guest"]
-fn a6_reused_pids_do_not_cross_over() {
+fn reused_pids_do_not_cross_over() {
     const PID_MAX: &str = "/proc/sys/kernel/pid_max";
     assert!(is_guest(), "this test would change the host's pid_max");
     let sandbox = Sandbox::new();
@@ -105,7 +105,7 @@ fn a6_reused_pids_do_not_cross_over() {
 }
 
 #[test]
-fn a8_a_tree_on_all_cpus_has_the_right_counts_parents_and_arguments() {
+fn a_tree_on_all_cpus_has_the_right_counts_parents_and_arguments() {
     let (sandbox, levels) = (Sandbox::new(), scaled(9, 5));
     let config = "[[label]]\nname = 'level'\ncmdline = 'tree (\\d+)'";
     let daemon = Daemon::with(&sandbox, config, &[]);
@@ -136,7 +136,7 @@ fn a8_a_tree_on_all_cpus_has_the_right_counts_parents_and_arguments() {
 }
 
 #[test]
-fn a10_each_exec_has_its_own_share() {
+fn each_exec_has_its_own_share() {
     let sandbox = Sandbox::new();
     let (daemon, unit) = (Daemon::start(&sandbox), sandbox.unit("a.service"));
     // Once with sweeps all through it, and once with none.
@@ -146,7 +146,7 @@ fn a10_each_exec_has_its_own_share() {
     };
     let finish = |mut running: Running| ([running.hear(), running.hear()], running.finish());
     let swept = start(1);
-    daemon.scrape_until(|metrics| metrics.exits(&[("cmd", "program-1")]) == 1);
+    daemon.scrape_until(|metrics| metrics.try_exits(&[("cmd", "program-1")]) == Some(1));
     let (swept, unswept) = (finish(swept), daemon.while_stopped(|| finish(start(2))));
 
     let metrics = daemon.settled(&[("service_name", "a.service")], 2);
@@ -159,7 +159,7 @@ fn a10_each_exec_has_its_own_share() {
 }
 
 #[test]
-fn a11_a_visitor_is_credited_for_its_stay() {
+fn a_process_is_credited_only_while_it_is_in_the_scope() {
     let sandbox = Sandbox::new();
     let daemon = Daemon::with(&sandbox, "", &["--cgroup", &sandbox.scope.path]);
     let (outside, inside) = (sandbox.root.child("outside"), sandbox.unit("a.service"));
@@ -174,14 +174,15 @@ fn a11_a_visitor_is_credited_for_its_stay() {
     assert!(daemon.scrape().values("cmd", &[]).is_empty());
     for (place, running) in [(&inside, 1.0), (&outside, 0.0), (&inside, 1.0)] {
         place.admit(visitor.pid());
-        daemon.scrape_until(|metrics| metrics.sum("command_running", filter) == running);
+        daemon.scrape_until(|metrics| metrics.try_sum("command_running", filter) == Some(running));
         visitor.proceed();
         let now = rest(&mut visitor);
         stayed += running * (now - std::mem::replace(&mut before, now));
     }
     outside.admit(visitor.pid());
     visitor.finish();
-    let metrics = daemon.scrape_until(|metrics| metrics.sum("command_running", filter) == 0.0);
+    let metrics =
+        daemon.scrape_until(|metrics| metrics.try_sum("command_running", filter) == Some(0.0));
     assert_close("CPU", metrics.cpu(&[]), stayed, 0.01, 0.0);
     assert_eq!(daemon.settled(&[], 0).sum("command_starts_total", &[]), 0.0);
 }

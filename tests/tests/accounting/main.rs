@@ -1,5 +1,5 @@
 //! Every process is counted once, under the right name, while it runs. These run on the host's
-//! kernel and in each guest. A1 and the like number the faults that users of similar tools report.
+//! kernel and in each guest.
 
 mod counts;
 mod lifecycle;

@@ -8,7 +8,7 @@ use std::{
 };
 
 #[test]
-fn n1_hostile_names_stay_text_and_n2_long_ones_stay_whole() {
+fn hostile_names_stay_text_and_long_ones_stay_whole() {
     let sandbox = Sandbox::new();
     let (daemon, unit) = (Daemon::start(&sandbox), sandbox.unit("a\"\\.service"));
     let names: [&[u8]; 7] = [
@@ -39,7 +39,7 @@ fn n1_hostile_names_stay_text_and_n2_long_ones_stay_whole() {
 }
 
 #[test]
-fn n4_cgroups_that_are_long_gone_have_their_names() {
+fn cgroups_that_are_long_gone_have_their_names() {
     let (sandbox, count) = (Sandbox::new(), scaled(1000, 60));
     let daemon = Daemon::with(&sandbox, "[series]\nmax = 2000", &[]);
     daemon.while_stopped(|| {
@@ -71,7 +71,7 @@ fn scripts_and_forks_are_named_by_what_they_run() {
         output_of(&mut unit.shell(&format!("until {}; do :; done", script.display())));
     }
     Running::run(&mut unit.workload("server", "fork burn 0.01"));
-    let metrics = daemon.scrape_until(|metrics| metrics.exits(&[("cmd", "server")]) == 2);
+    let metrics = daemon.scrape_until(|metrics| metrics.try_exits(&[("cmd", "server")]) == Some(2));
     let expected = ["nightly-backup-of-everything", "server", "sh", "shown"];
     assert_eq!(metrics.values("cmd", &[("service_name", "a.service")]), expected);
 }
@@ -102,7 +102,7 @@ fn kernel_threads_and_the_root_cgroup_have_their_rules() {
     let mut orphan =
         Running::start(&mut root.workload("eldest", "orphan say wait fork exec youngest"));
     orphan.hear();
-    let metrics = daemon.scrape_until(|metrics| metrics.exits(&[("cmd", "eldest")]) == 1);
+    let metrics = daemon.scrape_until(|metrics| metrics.try_exits(&[("cmd", "eldest")]) == Some(1));
     let kernel = metrics.values("cmd", &[("service_name", "kernel")]);
     assert!(
         ["kworker", "ksoftirqd"].iter().all(|cmd| kernel.contains(&(*cmd).to_owned())),

@@ -25,7 +25,7 @@ fn assert_accounts_with(sandbox: &Sandbox, daemon: &Daemon, kept: Set, bounding:
         Running::start(&mut sandbox.unit("a.service").workload("burner", "burn 0.2 say wait"));
     let used = burner.hear();
     // Only the sweep sees the usage of a running process.
-    daemon.scrape_until(|metrics| metrics.cpu(&[("cmd", "burner")]) >= 0.9 * used);
+    daemon.scrape_until(|metrics| metrics.try_cpu(&[("cmd", "burner")]) >= Some(0.9 * used));
     burner.finish();
     daemon.settled(&[("cmd", "burner")], 1);
 

@@ -37,7 +37,7 @@ fn a_services_pressure_is_first_shown_as_zero() {
     let threads = 4 * std::thread::available_parallelism().unwrap().get();
     Running::run(&mut unit.workload("crowd", &format!("burn-in-threads {threads} 0.1")));
     let truth = unit.figure("cpu.pressure", "total=") / 1e6;
-    daemon.scrape_until(|metrics| metrics.sum(WAITING, filter) >= truth);
+    daemon.scrape_until(|metrics| metrics.try_sum(WAITING, filter) >= Some(truth));
     let [first, second] = [(); 2].map(|()| daemon.scrape_with(A).value(WAITING, filter));
     assert!(first == 0.0 && truth > 0.1, "{first} of {truth}");
     assert_between("the rise", second, [truth, unit.figure("cpu.pressure", "total=") / 1e6]);
@@ -64,9 +64,9 @@ fn no_reload_lowers_a_counter_or_a_bucket() {
         assert_eq!(lost(&daemon.scrape()), dropped);
         Running::run(sandbox.unit("a.service").workload("job", "").env("CORRELATION_ID", "r"));
         dropped += f64::from(requests);
-        let count = |metrics: &Metrics| metrics.sum("command_duration_seconds_count", &[]);
+        let count = |metrics: &Metrics| metrics.try_sum("command_duration_seconds_count", &[]);
         let metrics =
-            daemon.scrape_until(|it| lost(it) == dropped && count(it) == f64::from(round));
+            daemon.scrape_until(|it| lost(it) == dropped && count(it) == Some(f64::from(round)));
         let bounds = metrics.sum_by("le", "command_duration_seconds_bucket", &[]);
         assert_eq!(bounds.len(), buckets.split(',').count() + 1, "{bounds:?}");
         assert!(bounds.values().all(|below| *below == f64::from(round)), "{bounds:?}");

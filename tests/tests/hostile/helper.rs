@@ -22,7 +22,7 @@ fn assert_costs_one_profile(reason: &str, words: &str, harm: impl FnOnce(Pid)) {
     let deep = Running::start(&mut unit.workload("deep", "varied-stacks 300"));
     let (response, truth) = thread::scope(|scope| {
         let request = scope.spawn(|| daemon.get("/debug/folded?seconds=3600", &[]));
-        daemon.scrape_until(|metrics| metrics.sum("profile_samples_total", &[]) > 0.0);
+        daemon.scrape_until(|metrics| metrics.try_sum("profile_samples_total", &[]) > Some(0.0));
         harm(pid(daemon.helper().unwrap()));
         let truth = Running::run(&mut unit.workload("job", "burn 0.2"));
         (request.join().unwrap(), truth)

@@ -19,7 +19,8 @@ fn long_chains_of_long_command_lines_are_bounded_and_keep_their_names() {
 
     // The service comes from 64 execs ago, and the label from the end of the last command line.
     let last = &[("service_name", "chains"), ("cmd", "last-link"), ("tail", "end")];
-    let all_named = |metrics: &Metrics| metrics.sum("command_running", last) == count as f64;
+    let all_named =
+        |metrics: &Metrics| metrics.try_sum("command_running", last) == Some(count as f64);
     let metrics = daemon.scrape_until(all_named);
     assert!(metrics.limit_hits("command_ancestors") > 0.0 || is_guest());
     daemon.reload("reloaded");
@@ -40,8 +41,8 @@ fn more_long_command_lines_than_there_is_room_for_keep_their_names() {
     let mut chains = Running::start(&mut sandbox.unit("a.service").workload("starter", &steps));
     chains.hear();
     let last = &[("service_name", "long"), ("cmd", "last-link")];
-    let metrics =
-        daemon.scrape_until(|metrics| metrics.sum("command_running", last) == count as f64);
+    let metrics = daemon
+        .scrape_until(|metrics| metrics.try_sum("command_running", last) == Some(count as f64));
     assert!(metrics.limit_hits("command_text") > 0.0);
     chains.finish();
     daemon.settled(last, count);

@@ -37,15 +37,15 @@ fn pressure_is_what_the_kernel_has() {
     for watcher in watchers {
         let metrics = eventually(|| {
             let metrics = watcher.scrape();
-            let cpu = metrics.sum("command_cpu_seconds_total", &crowded);
-            if cpu > 0.0 { Ok(metrics) } else { Err("the unit has used no CPU".to_owned()) }
+            let cpu = metrics.try_cpu(&crowded);
+            if cpu > Some(0.0) { Ok(metrics) } else { Err("the unit has used no CPU".to_owned()) }
         });
         assert_eq!(metrics.has(HOST), has_psi, "{}", watcher.unit);
         if let Some(tree) = tree {
             let (seen, truth) = eventually(|| {
                 let truth =
                     waiting_seconds(&format!("{tree}/system.slice/crowded.service/cpu.pressure"));
-                let seen = watcher.scrape().sum(SERVICE, &crowded);
+                let seen = watcher.scrape().try_sum(SERVICE, &crowded).ok_or("no series yet")?;
                 let agree = (seen / truth - 1.0).abs() <= 0.02;
                 agree.then_some((seen, truth)).ok_or(format!("{}: {seen} of {truth}", watcher.unit))
             });

@@ -36,7 +36,7 @@ fn a_new_config_rolls_out_and_an_init_container_shows_as_prepare_time() {
     let (count, sum) = (format!("{PREPARE}_count"), format!("{PREPARE}_sum"));
     let metrics = eventually(|| {
         let metrics = scrape(&url)?;
-        let started = metrics.sum(&count, &of("build")) > 0.0;
+        let started = metrics.try_sum(&count, &of("build")) > Some(0.0);
         started.then_some(metrics).ok_or("`build` is not in the histogram".to_owned())
     });
     let counts = metrics.sum_by("k8s_container", &count, &[("service_name", "pipeline")]);

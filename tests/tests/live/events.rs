@@ -28,37 +28,33 @@ fn printed(args: &[&str], work: impl FnOnce(&Sandbox)) -> String {
     String::from_utf8(output.stdout).unwrap()
 }
 
+/// Each is reaped only once it has been printed. A zombie's usage is whole, so this does not depend
+/// on the free hook, which the kernel may skip.
 #[test]
 fn each_process_has_its_parent_status_and_final_usage() {
-    // A second try, for the rare free hook that the kernel skips: `events` does not report it.
-    check_a_job().or_else(|_| check_a_job()).unwrap();
-}
+    let sandbox = Sandbox::new();
+    let mut events = start(&sandbox, &["--json"]);
+    let mut lines = BufReader::new(events.stdout.take().unwrap()).lines().map(Result::unwrap);
+    let steps = "fork-and-reap-later exec job ignore secret burn 0.1 exit 3";
+    let mut server = Running::start(&mut sandbox.unit("a.service").workload("server", steps));
+    let mut text = lines.next().unwrap() + "\n";
+    server.proceed();
+    text += &(lines.next().unwrap() + "\n");
+    let (parent, truth) = (server.pid(), server.finish());
+    rustix::process::kill_process(Pid::from_child(&events), Signal::INT).unwrap();
+    assert_eq!(lines.next(), None);
+    assert!(events.wait().unwrap().success());
 
-/// Only a wrong CPU time is an error; anything else panics.
-fn check_a_job() -> Result<(), String> {
-    let (mut parent, mut truth) = (0, Rusage::default());
-    let text = printed(&["--json"], |sandbox| {
-        let running = Running::start(
-            &mut sandbox
-                .unit("a.service")
-                .workload("server", "fork exec job ignore secret burn 0.1 exit 3"),
-        );
-        parent = running.pid();
-        truth = running.finish();
-    });
-    let events = json_lines(&text);
-    let job = events.iter().find(|event| event["cmd"] == "job").unwrap();
+    let printed = json_lines(&text);
+    let job = &printed[0];
     assert_eq!(
-        (&job["ppid"], &job["parent_cmd"], &job["exit_code"]),
-        (&parent.into(), &"server".into(), &3.into())
+        (&job["cmd"], &job["ppid"], &job["parent_cmd"], &job["exit_code"]),
+        (&"job".into(), &parent.into(), &"server".into(), &3.into())
     );
-    assert!(
-        events.len() == 2 && job["service_name"] == "a.service" && !text.contains("secret"),
-        "{text}"
-    );
-    let sum = |key: &str| events.iter().map(|event| event[key].as_f64().unwrap()).sum::<f64>();
+    assert!(job["service_name"] == "a.service" && !text.contains("secret"), "{text}");
+    let sum = |key: &str| printed.iter().map(|event| event[key].as_f64().unwrap()).sum::<f64>();
     assert_eq!(sum("minor_page_faults"), truth.minor_faults);
-    close("CPU", sum("user_seconds") + sum("system_seconds"), truth.cpu(), 0.01, 0.0)
+    assert_close("CPU", sum("user_seconds") + sum("system_seconds"), truth.cpu(), 0.001, 0.0);
 }
 
 #[test]

@@ -183,7 +183,9 @@ fn one_hot_repository_among_100_000_ranks_first_and_only_served_fields_are_serve
         }
     };
     while !cold.is_finished() {
-        keep_up(daemon.scrape().cpu(&[("cmd", "true")]));
+        if let Some(so_far) = daemon.scrape().try_cpu(&[("cmd", "true")]) {
+            keep_up(so_far);
+        }
         sleep(0.5);
     }
     keep_up(cold.join().unwrap());

@@ -62,13 +62,28 @@ fn selectors_and_supervisors_name_services() {
 }
 
 #[test]
+fn a_rule_reaches_the_end_of_a_long_and_fast_chain_of_execs() {
+    const DEPTH: usize = 500;
+    let sandbox = Sandbox::new();
+    let daemon = Daemon::with(&sandbox, "[[service]]\nname = 'ruled'\ncmd = 'first'", &[]);
+    let chain = || {
+        Running::run(&mut sandbox.unit("a.service").workload("first", &format!("chain {DEPTH}")))
+    };
+    // A stopped daemon gets all of a chain at once, however slow the machine.
+    daemon.while_stopped(chain);
+    chain();
+    let metrics = daemon.settled(&[], 2 * (DEPTH + 1));
+    assert_eq!(metrics.values("service_name", &[]), ["ruled"]);
+}
+
+#[test]
 fn a_reload_renames_what_runs_and_keeps_the_counters_and_a_bad_one_changes_nothing() {
     let sandbox = Sandbox::new();
     let (daemon, unit) = (Daemon::start(&sandbox), sandbox.unit("a.service"));
     let mut server =
         Running::start(&mut unit.workload("server", "fork exec worker burn 0.3 say wait burn 0.2"));
     server.hear();
-    let before = daemon.scrape_until(|metrics| metrics.cpu(&[("cmd", "worker")]) >= 0.29);
+    let before = daemon.scrape_until(|metrics| metrics.try_cpu(&[("cmd", "worker")]) >= Some(0.29));
 
     sandbox.write(
         "observer.toml",
@@ -101,8 +116,9 @@ fn lifetimes_are_observed_for_the_selected_commands() {
     let (daemon, unit) = (Daemon::with(&sandbox, config, &[]), sandbox.unit("a.service"));
     Running::spawned(&mut unit.workload("spawner", "spawn 2 2 @job sleep {}"));
     Running::run(&mut sandbox.unit("b.service").workload("job", ""));
-    let metrics =
-        daemon.scrape_until(|metrics| metrics.sum("command_duration_seconds_count", &[]) == 2.0);
+    let metrics = daemon.scrape_until(|metrics| {
+        metrics.try_sum("command_duration_seconds_count", &[]) == Some(2.0)
+    });
     let buckets = metrics.select("command_duration_seconds_bucket", &[]).map(|sample| sample.value);
     assert_eq!(buckets.collect::<Vec<_>>(), [1.0, 2.0, 2.0]);
     let alive =

@@ -25,7 +25,7 @@ fn link(sandbox: &Sandbox, pod: &str, container: &str, number: usize) -> std::pa
 }
 
 #[test]
-fn n7_a_long_path_and_a_late_link_give_one_right_series() {
+fn a_long_path_and_a_late_link_give_one_right_series() {
     let sandbox = Sandbox::new();
     let (daemon, pod) = (start(&sandbox, ""), "checkout-7d9f8c6b54-x2k9p");
     sandbox.write(format!("root/var/log/pods/shop_{pod}_{}/app/0.log", uid(1)), "");
@@ -86,7 +86,7 @@ fn a_rule_selects_pods_by_namespace_and_name() {
 }
 
 #[test]
-fn n9_a_static_pod_has_its_name() {
+fn a_static_pod_has_its_name() {
     let sandbox = Sandbox::new();
     let daemon = start(&sandbox, "");
     link(&sandbox, "kube-apiserver-node7", "apiserver", 1);
@@ -114,6 +114,24 @@ fn a_container_that_is_soon_removed_keeps_its_name_and_one_with_no_files_gets_it
 }
 
 #[test]
+fn samples_wait_for_a_late_name_as_the_counters_do() {
+    let sandbox = Sandbox::new();
+    let daemon = start(&sandbox, &profile::config(&sandbox, 99, ""));
+    let folded = profile::record(&daemon, || {
+        let container = sandbox.unit(&format!("docker-{}.scope", id(1)));
+        let mut task = Running::start(&mut container.workload("task", "burn 1 say wait burn 0.5"));
+        task.hear();
+        let file = format!("root/var/lib/docker/containers/{}/config.v2.json", id(1));
+        sandbox.write(file, r#"{"Name": "/web"}"#);
+        task.finish();
+        assert_eq!(daemon.settled(&[], 1).values("service_name", &[]), ["web"]);
+    });
+    let profile = profile::Folded::read(&folded);
+    let named = profile.count(|stack| stack.service == "web");
+    assert!(named > 100 && named == profile.total(), "{profile}");
+}
+
+#[test]
 fn prepare_time_runs_from_the_pod_to_each_container_s_first_exec() {
     let sandbox = Sandbox::new();
     let daemon = start(&sandbox, "[histogram.prepare]\nbuckets = [1, 600]");
@@ -136,7 +154,7 @@ fn prepare_time_runs_from_the_pod_to_each_container_s_first_exec() {
 }
 
 #[test]
-fn n6_the_last_values_of_many_brief_pods_are_scraped_and_then_go() {
+fn the_last_values_of_many_brief_pods_are_scraped_and_then_go() {
     const PODS: usize = 10_000;
     const AT_ONCE: usize = 250;
     let sandbox = Sandbox::new();
@@ -166,7 +184,7 @@ fn n6_the_last_values_of_many_brief_pods_are_scraped_and_then_go() {
         links.into_iter().for_each(|link| fs::remove_file(link).unwrap());
         resident.push(daemon.resident_mib());
     }
-    let metrics = daemon.scrape_until(|metrics| metrics.sum("label_sets", &[]) == 0.0);
+    let metrics = daemon.scrape_until(|metrics| metrics.try_sum("label_sets", &[]) == Some(0.0));
     assert_eq!(metrics.lost("cgroup_map_full"), 0.0);
     let [early, late] =
         [1, 3].map(|quarter| resident[quarter * 10..][..10].iter().copied().fold(0.0, f64::max));

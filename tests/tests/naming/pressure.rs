@@ -11,7 +11,7 @@ fn contend() -> String {
 }
 
 #[test]
-fn n5_a_unit_that_is_made_three_times_has_one_rising_sum() {
+fn a_unit_that_is_made_three_times_has_one_rising_sum() {
     let sandbox = Sandbox::new();
     let (daemon, filter) = (Daemon::start(&sandbox), &[("service_name", "a.service")]);
     let (mut last, mut waited, mut cpu) = (daemon.scrape(), 0.0, 0.0);
@@ -31,7 +31,7 @@ fn n5_a_unit_that_is_made_three_times_has_one_rising_sum() {
     assert_close("pressure", last.sum(WAITING, filter), waited, 0.02, 0.0);
     assert_close("CPU against cpu.stat", last.cpu(filter), cpu, 0.01, 0.0);
     assert_eq!(last.sum("label_sets", &[]), 1.0);
-    assert_eq!(daemon.scrape().sum("service_cgroups", filter), 0.0);
+    assert_eq!(daemon.scrape().value("service_cgroups", filter), 0.0);
     last.assert_promtool_accepts();
 }
 
@@ -79,7 +79,7 @@ fn only_a_service_that_owns_cgroups_has_pressure() {
 }
 
 #[test]
-fn p1_p2_each_line_that_the_host_has_is_exported_and_none_is_one_warning() {
+fn each_line_that_the_host_has_is_exported_and_none_is_one_warning() {
     let sandbox = Sandbox::new();
     let procfs = sandbox.write("proc/stat", "").with_file_name("");
     let daemon = Daemon::with(&sandbox, "", &["--path.procfs", procfs.to_str().unwrap()]);

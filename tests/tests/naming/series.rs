@@ -3,7 +3,7 @@
 use observer_tests::*;
 
 #[test]
-fn n3_junk_names_stay_within_the_limit_and_do_not_starve_a_heavy_command() {
+fn junk_names_stay_within_the_limit_and_do_not_starve_a_heavy_command() {
     const JUNK: usize = 20_000;
     let sandbox = Sandbox::new();
     let (daemon, unit) = (Daemon::start(&sandbox), sandbox.unit("a.service"));
@@ -14,7 +14,8 @@ fn n3_junk_names_stay_within_the_limit_and_do_not_starve_a_heavy_command() {
 
     let mut gc = Running::start(&mut unit.workload("git-gc", "burn 1 say wait"));
     gc.hear();
-    daemon.scrape_until(|metrics| metrics.cpu(&[("cmd", "git"), ("subcmd", "gc")]) >= 0.8);
+    daemon
+        .scrape_until(|metrics| metrics.try_cpu(&[("cmd", "git"), ("subcmd", "gc")]) >= Some(0.8));
     let gc = gc.finish();
 
     let metrics = daemon.settled(&[], JUNK + 2);
@@ -49,10 +50,10 @@ fn a_prometheus_sees_a_new_series_at_zero_unless_that_is_turned_off() {
     for (config, expected) in [("", [0, 1]), ("[series]\nfirst_zero = false", [1, 1])] {
         let sandbox = Sandbox::new();
         let daemon = Daemon::with(&sandbox, config, &[]);
-        let scrape = || daemon.scrape_with(&["X-Prometheus-Scrape-Timeout-Seconds: 10"]).exits(&[]);
+        let scrape = || daemon.scrape_with(&["X-Prometheus-Scrape-Timeout-Seconds: 10"]);
         scrape();
         Running::run(&mut sandbox.unit("a.service").workload("once", ""));
         daemon.settled(&[], 1);
-        assert_eq!([scrape(), scrape()], expected, "{config}");
+        assert_eq!([scrape().exits(&[]), scrape().exits(&[])], expected, "{config}");
     }
 }

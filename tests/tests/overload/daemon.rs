@@ -38,7 +38,7 @@ fn sigkill_leaves_nothing_in_the_kernel_and_a_restart_gives_no_spike() {
 /// Procfs is a copy here, in which opening one `cmdline` waits for ever, as reading a real
 /// one does while its process holds its memory lock.
 #[test]
-fn a9_a_process_whose_proc_files_block_holds_up_nothing() {
+fn a_process_whose_proc_files_block_holds_up_nothing() {
     let sandbox = Sandbox::new();
     let unit = sandbox.unit("a.service");
     let mut targets =
@@ -62,6 +62,49 @@ fn a9_a_process_whose_proc_files_block_holds_up_nothing() {
 }
 
 #[test]
+fn a_command_line_that_comes_late_replaces_the_kernels_name() {
+    let sandbox = Sandbox::new();
+    let mut target = Running::start(&mut sandbox.unit("a.service").workload("slow", "say wait"));
+    target.hear();
+    for file in ["stat", "cmdline"].map(|file| format!("proc/{}/{file}", target.pid())) {
+        sandbox.write(&file, fs::read(format!("/{file}")).unwrap());
+    }
+    let blocked = block_opens(&sandbox.path(format!("proc/{}/cmdline", target.pid())));
+    let daemon =
+        Daemon::with(&sandbox, "", &["--path.procfs", sandbox.path("proc").to_str().unwrap()]);
+    let running = |metrics: &Metrics, cmd| metrics.try_sum("command_running", &[("cmd", cmd)]);
+    daemon.scrape_until(|metrics| running(metrics, "workload") == Some(1.0));
+    drop(blocked);
+    let metrics = daemon.scrape_until(|metrics| running(metrics, "slow") == Some(1.0));
+    assert_eq!(running(&metrics, "workload"), Some(0.0));
+    target.finish();
+}
+
+/// A fork reads one clock for the probes' start time and another for procfs's, and can be held up in
+/// between. A process that began after the reading, though, has only reused the pid.
+#[test]
+fn a_start_time_that_procfs_has_a_little_later_is_still_the_same_process() {
+    let sandbox = Sandbox::new();
+    let unit = sandbox.unit("a.service");
+    let _targets = [("held-up", 5), ("reused", 100_000)].map(|(name, later_ticks)| {
+        let mut target = Running::start(&mut unit.workload(name, "sleep 0.1 say wait"));
+        target.hear();
+        let [stat, cmdline] = ["stat", "cmdline"].map(|it| format!("proc/{}/{it}", target.pid()));
+        let text = fs::read_to_string(format!("/{stat}")).unwrap();
+        let mut fields: Vec<String> = text.split(' ').map(String::from).collect();
+        fields[21] = (fields[21].parse::<u64>().unwrap() + later_ticks).to_string();
+        sandbox.write(stat, fields.join(" "));
+        sandbox.write(&cmdline, fs::read(format!("/{cmdline}")).unwrap());
+        target
+    });
+    let daemon =
+        Daemon::with(&sandbox, "", &["--path.procfs", sandbox.path("proc").to_str().unwrap()]);
+    let metrics =
+        daemon.scrape_until(|metrics| metrics.try_sum("command_running", &[]) == Some(2.0));
+    assert_eq!(metrics.values("cmd", &[]), ["held-up", "workload"]);
+}
+
+#[test]
 #[ignore = "sets the clock, so it runs in a guest"]
 fn a_clock_step_changes_nothing() {
     assert!(is_guest(), "this test would set the host's clock");
@@ -71,7 +114,8 @@ fn a_clock_step_changes_nothing() {
     let mut sleeper =
         Running::start(&mut sandbox.unit("a.service").workload("sleeper", "say wait"));
     sleeper.hear();
-    let mut last = daemon.scrape_until(|metrics| metrics.sum("command_running", filter) == 1.0);
+    let mut last =
+        daemon.scrape_until(|metrics| metrics.try_sum("command_running", filter) == Some(1.0));
     for days in [30, -60, 30] {
         let mut time = clock_gettime(ClockId::Realtime);
         time.tv_sec += days * 86_400;

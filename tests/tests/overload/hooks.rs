@@ -18,7 +18,7 @@ fn without_the_free_hook_a_storm_keeps_its_exits_and_nearly_all_its_cpu() {
         let metrics = daemon.settled(filter, count);
         assert!(daemon.map_entries("PROCESSES") >= count, "the free hook ran");
         assert_eq!(metrics.sum("command_starts_total", filter), count as f64);
-        assert_close(ring, metrics.cpu(filter), truth.cpu(), 0.1, 0.0);
+        assert_close(ring, metrics.cpu(filter), truth.cpu(), 0.02, 0.0);
         assert!(metrics.cpu(filter) <= truth.cpu() * 1.005);
     }
 }
@@ -32,12 +32,15 @@ fn without_the_exec_hook_a_running_process_is_named_from_procfs() {
         &mut sandbox.unit("a.service").workload("before", "say wait exec after say wait burn 0.2"),
     );
     process.hear();
-    daemon.scrape_until(|metrics| metrics.sum("command_running", &[("cmd", "before")]) == 1.0);
+    daemon.scrape_until(|metrics| {
+        metrics.try_sum("command_running", &[("cmd", "before")]) == Some(1.0)
+    });
     daemon.lose_probe("sched_process_exec");
     process.proceed();
     process.hear();
-    let metrics =
-        daemon.scrape_until(|metrics| metrics.sum("command_running", &[("cmd", "after")]) == 1.0);
+    let metrics = daemon.scrape_until(|metrics| {
+        metrics.try_sum("command_running", &[("cmd", "after")]) == Some(1.0)
+    });
     assert!(metrics.lost("exec_missed") > 0.0);
 
     let truth = process.finish();

@@ -13,7 +13,7 @@ fn a_full_process_map_costs_no_totals() {
     let mut long = Running::start(&mut unit.workload("long", "burn 1.2 say wait burn 0.2"));
     long.hear();
     let filter = &[("service_name", "a.service")];
-    daemon.scrape_until(|metrics| metrics.sum("command_running", filter) == 102.0);
+    daemon.scrape_until(|metrics| metrics.try_sum("command_running", filter) == Some(102.0));
     let truth = Rusage::sum(&[storm, long.finish(), crowd.finish()]);
 
     let metrics = daemon.settled(filter, count + 103);
@@ -31,7 +31,9 @@ fn thirty_thousand_live_processes() {
     let mut crowd =
         Running::start(&mut sandbox.unit("a.service").workload("crowd", "idle-children 30000"));
     crowd.hear();
-    daemon.scrape_until(|metrics| metrics.sum("command_running", &[("cmd", "crowd")]) == 30_001.0);
+    daemon.scrape_until(|metrics| {
+        metrics.try_sum("command_running", &[("cmd", "crowd")]) == Some(30_001.0)
+    });
     let truth = crowd.finish();
     let metrics = daemon.settled(&[("cmd", "crowd")], 30_001);
     assert_close(
@@ -53,8 +55,9 @@ fn ten_thousand_threads_are_one_process() {
         &mut sandbox.unit("a.service").workload("hive", "idle-threads 10000 sleep 1 say wait"),
     );
     let so_far = hive.hear();
-    let metrics =
-        daemon.scrape_until(|metrics| close("CPU", metrics.cpu(&[]), so_far, 0.02, 0.0).is_ok());
+    let metrics = daemon.scrape_until(|metrics| {
+        metrics.try_cpu(&[]).is_some_and(|cpu| close("CPU", cpu, so_far, 0.02, 0.0).is_ok())
+    });
     assert_eq!(metrics.sum("command_running", &[]), 1.0);
     let truth = hive.finish();
     daemon.settled(&[], 1);
@@ -108,7 +111,7 @@ fn a_full_cgroup_map_costs_only_the_service_and_only_for_a_while() {
     assert!(metrics.lost("cgroup_map_full") > 0.0);
     daemon.scrape_until(|metrics| {
         Running::run(&mut sandbox.unit("later.service").workload("later", ""));
-        metrics.exits(&[("service_name", "later.service")]) > 0
+        metrics.try_exits(&[("service_name", "later.service")]) > Some(0)
     });
 }
 
@@ -133,7 +136,8 @@ fn unreaped_zombies_are_counted_once_and_stop_ageing() {
         Running::start(&mut sandbox.unit("a.service").workload("parent", "zombies 200 say wait"));
     parent.hear();
     daemon.settled(filter, 200);
-    let before = daemon.scrape_until(|metrics| metrics.sum("command_running", filter) == 1.0);
+    let before =
+        daemon.scrape_until(|metrics| metrics.try_sum("command_running", filter) == Some(1.0));
     let began = std::time::Instant::now();
     sleep(1.0);
     let aged = daemon.scrape().sum("command_real_seconds_total", filter)

@@ -3,14 +3,14 @@
 use observer_tests::*;
 
 #[test]
-fn a7_totals_and_labels_survive_a_tiny_ring_and_a_stopped_reader() {
+fn totals_and_labels_survive_a_tiny_ring_and_a_stopped_reader() {
     let (sandbox, each) = (Sandbox::new(), scaled(25_000, 300));
     let config = "[[service]]\nname = 'by-ancestry'\ncmd = 'launcher'";
     let daemon = Daemon::with(&sandbox, config, &["--ring-size", "64KiB"]);
     let (a, b) = (sandbox.unit("a.service"), sandbox.unit("b.service"));
     let mut long = Running::start(&mut a.workload("long", "burn 0.5 say wait burn 0.5"));
     long.hear();
-    daemon.scrape_until(|metrics| metrics.cpu(&[("cmd", "long")]) >= 0.49);
+    daemon.scrape_until(|metrics| metrics.try_cpu(&[("cmd", "long")]) >= Some(0.49));
     let git = sandbox.link("git", "/bin/true");
 
     let (plain, varied, long) = daemon.while_stopped(|| {
@@ -53,7 +53,9 @@ fn swept_processes_that_end_while_the_ring_is_full_are_all_counted() {
     let steps = format!("idle-children {count}");
     let mut crowd = Running::start(&mut sandbox.unit("a.service").workload("crowd", &steps));
     crowd.hear();
-    daemon.scrape_until(|metrics| metrics.sum("command_running", &[]) == (count + 1) as f64);
+    daemon.scrape_until(|metrics| {
+        metrics.try_sum("command_running", &[]) == Some((count + 1) as f64)
+    });
     let truth = daemon.while_stopped(|| crowd.finish());
     let metrics = daemon.settled(&[("cmd", "crowd")], count + 1);
     assert_close("CPU", metrics.cpu(&[]), truth.cpu(), 0.005, 0.0);

@@ -42,6 +42,7 @@ fn podman_builds_and_runs_the_containerfile() {
             /payload/deploy/image-root $program .
         done
         ln -s usr/bin bin
+        install -D /dev/null etc/ssl/certs/ca-certificates.crt
         cp /usr/bin/ldd usr/bin
         printf '#!/bin/sh\ninstall -D /usr/bin/observer target/release/observer\n' > usr/bin/cargo
         chmod +x usr/bin/cargo

@@ -93,7 +93,7 @@ fn stacks_are_whole_where_perfs_are_not() {
         let whole = profile.count(|stack| stack.command == command && is_start(&stack.frames[0]));
         let share = whole as f64 / all as f64;
         println!("observer, {command}: {:.1}% of {all} stacks are whole", share * 100.0);
-        assert!(all > 50 && share >= 0.97, "{command}:\n{profile}");
+        assert!(all >= 200 && share >= 0.99, "{command}:\n{profile}");
     }
     for copy in ["dwarf", "dwarf,65528"] {
         let share = perf_share(&bench, copy, &script);

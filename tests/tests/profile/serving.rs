@@ -182,7 +182,7 @@ fn nothing_of_a_process_outside_the_scope_is_opened() {
     let daemon = traced(&sandbox, &["--trace=%file,process_vm_readv"]);
     let address = daemon.address.clone();
     let request = thread::spawn(move || folded(&address, "seconds=2"));
-    daemon.scrape_until(|metrics| metrics.sum("profile_samples_total", &[]) > 0.0);
+    daemon.scrape_until(|metrics| metrics.try_sum("profile_samples_total", &[]) > Some(0.0));
     let newer = busy(&outside, &bench, &["outsider", "burn", "600000"]);
     let profile = request.join().unwrap();
     assert_eq!(profile.share(|stack| stack.command == "insider"), 1.0, "{profile}");

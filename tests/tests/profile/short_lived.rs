@@ -6,10 +6,15 @@ use observer_tests::{
     profile::{Bench, Folded, HZ, config, record},
     program,
 };
-use std::{io::Write, net::TcpStream};
+use rustix::process::{Pid, Signal};
+use std::{
+    io::{BufRead, BufReader, Write},
+    net::TcpStream,
+    process::Stdio,
+};
 
 #[test]
-fn f1_thousands_of_stripped_processes_with_the_reader_stopped() {
+fn thousands_of_stripped_processes_with_the_reader_stopped() {
     const RUNS: usize = 2000;
     const BATCH: usize = 40;
     let (bench, sandbox) = (bench_with(&["split"]), Sandbox::new());
@@ -52,7 +57,7 @@ fn what_a_fork_does_before_it_execs_has_the_label_that_its_cpu_time_gets() {
 
 /// The profiler keeps 4,096 address spaces and 512 files.
 #[test]
-fn f3_after_ten_times_every_tables_size_memory_is_flat_and_a_process_is_profiled() {
+fn after_ten_times_every_tables_size_memory_is_flat_and_a_process_is_profiled() {
     const ROUNDS: usize = 10;
     let (bench, sandbox) = (bench_with(&["shapes", "split"]), Sandbox::new());
     let unit = sandbox.unit("churn.service");
@@ -87,8 +92,11 @@ fn f3_after_ten_times_every_tables_size_memory_is_flat_and_a_process_is_profiled
 fn unwinds_and_names_without_a_compiler() {
     let (bench, workload) = (Bench::new(), program("OBSERVER_WORKLOAD"));
     let script = format!(
-        "{} burn 1; head -c 20000000 /dev/urandom > file; for _ in 1 2 3 4 5; do git hash-object file; done",
-        workload.display()
+        "{} burn 1
+         head -c {}M /dev/urandom > /dev/null
+         head -c 20M /dev/urandom > file; for _ in 1 2 3 4 5; do git hash-object file; done",
+        workload.display(),
+        observer_tests::scaled(300, 20)
     );
     let profile =
         bench.take(bench.profiler(99, "out.folded").args(["--", "sh", "-ec", &script])).profile;
@@ -111,18 +119,34 @@ fn unwinds_and_names_without_a_compiler() {
 fn the_whole_host_without_a_compiler() {
     assert!(observer_tests::is_guest());
     let (bench, sandbox) = (Bench::new(), Sandbox::new());
-    let _older = Running::start(&mut sandbox.unit("a.service").workload("older", "burn 600"));
+    let units = ["a.service", "b.service"].map(|name| sandbox.unit(name));
+    let _older = Running::start(&mut units[0].workload("older", "burn 600"));
     let script = "while :; do sh -c 'i=0; while [ $i -lt 100 ]; do i=$((i + 1)); done'; done";
-    let _stream = Running::start(&mut sandbox.unit("b.service").shell(script));
-    let expected = [("a.service", "older", "main"), ("b.service", "sh", "__libc_start_main")];
-    // An emulated guest that has just booted can leave the observer too little CPU time.
+    let _stream = Running::start(&mut units[1].shell(script));
+
+    let mut profiler = bench.profiler(19, "out.folded");
+    profiler.args(["--duration", "1h", "--log.level=info"]).stderr(Stdio::piped());
+    let mut profiler = profiler.spawn().unwrap();
+    let mut log = BufReader::new(profiler.stderr.take().unwrap()).lines().map(Result::unwrap);
+    assert!(log.any(|line| line.ends_with("sampling")));
+    // By CPU time, since a guest that has just booted may give the units little of it.
+    let used_us = || units.each_ref().map(|unit| unit.figure("cpu.stat", "usage_usec "));
+    let before_us = used_us();
     eventually(|| {
-        let profile =
-            bench.take(bench.profiler(19, "out.folded").args(["--duration", "4"])).profile;
-        assert_eq!(profile.count(|stack| stack.command.starts_with("swapper")), 0);
-        let is_there = |(service, command, frame)| {
-            profile.count(|s| s.service == service && s.command == command && s.has(&[frame])) > 2
-        };
-        if expected.into_iter().all(is_there) { Ok(()) } else { Err(profile.to_string()) }
+        let is_enough = used_us().iter().zip(before_us).all(|(now, before)| now - before > 3e6);
+        if is_enough { Ok(()) } else { Err(format!("the units have used {:?} µs", used_us())) }
     });
+    rustix::process::kill_process(Pid::from_child(&profiler), Signal::INT).unwrap();
+    let summary: Vec<String> = log.collect();
+    assert!(profiler.wait().unwrap().success(), "{summary:?}");
+
+    let profile = Folded::read(&bench.path("out.folded"));
+    assert_eq!(profile.count(|stack| stack.command.starts_with("swapper")), 0);
+    for (service, command, frame) in
+        [("a.service", "older", "main"), ("b.service", "sh", "__libc_start_main")]
+    {
+        let count =
+            profile.count(|s| s.service == service && s.command == command && s.has(&[frame]));
+        assert!(count > 10, "{command}:\n{profile}");
+    }
 }

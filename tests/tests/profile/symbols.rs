@@ -6,6 +6,7 @@ use std::{
     fs,
     io::{BufRead, BufReader, Write},
     net::TcpListener,
+    process::Stdio,
     thread,
 };
 
@@ -26,7 +27,7 @@ fn stripped_split(flags: &str) -> Bench {
 }
 
 #[test]
-fn f2_a_child_has_its_parents_symbols_until_it_execs() {
+fn a_child_has_its_parents_symbols_until_it_execs() {
     let bench = bench_with(&["shapes", "split"]);
     let profile = bench.profile("./shapes fork_and_exec 100 ./split 200000").profile;
     profile.assert_share(&["main", "fork_and_exec", "before_exec"], 0.2);
@@ -35,7 +36,7 @@ fn f2_a_child_has_its_parents_symbols_until_it_execs() {
 }
 
 #[test]
-fn f4_a_stripped_function_never_takes_its_neighbours_name() {
+fn a_stripped_function_never_takes_its_neighbours_name() {
     let bench = bench_with(&["shapes"]);
     bench.shell(&format!("{CC} -shared -fPIC -DHOT=hot library.c -o lib.so"));
     let order = bench.shell("nm -n lib.so | grep -A1 exported_neighbour");
@@ -49,7 +50,7 @@ fn f4_a_stripped_function_never_takes_its_neighbours_name() {
 }
 
 #[test]
-fn f5_every_way_of_linking_gives_the_same_names() {
+fn every_way_of_linking_gives_the_same_names() {
     let bench = bench_with(&[]);
     for linker in ["bfd", "lld"] {
         for kind in ["-pie", "-no-pie", "-static"] {
@@ -63,7 +64,7 @@ fn f5_every_way_of_linking_gives_the_same_names() {
 }
 
 #[test]
-fn f6_old_samples_keep_old_names_when_a_library_changes() {
+fn old_samples_keep_old_names_when_a_library_changes() {
     let bench = bench_with(&["shapes"]);
     for name in ["first", "second", "third"] {
         bench.shell(&format!("{CC} -shared -fPIC -DHOT={name} library.c -o {name}.so"));
@@ -184,6 +185,30 @@ fn from_debuginfod_only_when_asked() {
     };
     assert_eq!(take("").under(&["heavy"]), 0);
     take(&url).assert_share(SPLIT, 0.6);
+}
+
+#[test]
+fn from_a_debuginfod_server_that_the_system_trusts_and_no_other() {
+    let bench = stripped_split("-Wl,--build-id=0xabcdef4567");
+    let sandbox = observer_tests::peers::with_certificates();
+    sandbox.write("buildid/abcdef4567/debuginfo", fs::read(bench.path("symbols")).unwrap());
+    let mut server = sandbox.root.command("openssl");
+    server.args(["s_server", "-WWW", "-accept", "127.0.0.1:0", "-cert", "server.crt"]);
+    server.args(["-key", "server.key"]).current_dir(sandbox.path(""));
+    server.stdout(Stdio::piped()).stderr(Stdio::null());
+    let mut server = server.spawn().unwrap();
+    let mut lines = BufReader::new(server.stdout.take().unwrap()).lines().map(Result::unwrap);
+    let url = lines.find_map(|line| Some(format!("https://{}", line.strip_prefix("ACCEPT ")?)));
+    let take = |authority: &str| -> Folded {
+        let mut profiler = bench.profiler(HZ, "out.folded");
+        profiler.env("DEBUGINFOD_URLS", url.as_ref().unwrap()).env("NO_PROXY", "*");
+        profiler.env("XDG_CACHE_HOME", bench.path("cache"));
+        profiler.env("SSL_CERT_FILE", sandbox.path(authority));
+        bench.take(profiler.args(["--", "./split", "200000"])).profile
+    };
+    assert_eq!(take("client.crt").under(&["heavy"]), 0);
+    take("ca.crt").assert_share(SPLIT, 0.6);
+    server.kill().and_then(|()| server.wait()).unwrap();
 }
 
 #[test]

@@ -1,8 +1,9 @@
 //! Ruby frames in the on-CPU profile.
 
+mod conda;
 mod containers;
+mod debian;
 mod scenarios;
-mod servers;
 mod versions;
 
 use observer_tests::{

@@ -3,7 +3,7 @@
 use crate::{Ruby, bench};
 use observer_tests::profile::{HZ, Stack};
 
-pub fn r1_each_thread_and_fiber_has_its_own_stack(ruby: Ruby) {
+pub fn each_thread_and_fiber_has_its_own_stack(ruby: Ruby) {
     let profile = ruby.profile("threads.rb").profile;
     let seconds = |samples: u64| samples as f64 / HZ as f64;
     let own = [("Object#compute", 1.0), ("Object#compress", 1.0), ("Object#in_fiber", 0.5)];
@@ -18,7 +18,7 @@ pub fn r1_each_thread_and_fiber_has_its_own_stack(ruby: Ruby) {
     assert!(profile.share(|stack| stack.has(&["Object#wait_for"])) < 0.005, "{profile}");
 }
 
-pub fn r2_frames_are_of_one_instant(ruby: Ruby) {
+pub fn frames_are_of_one_instant(ruby: Ruby) {
     for mode in ruby.modes() {
         let profile = ruby.profile(&format!("{mode} alternate.rb 1")).profile;
         profile.assert_share(&["Object#a", "Array#map"], 0.05);
@@ -33,7 +33,7 @@ pub fn r2_frames_are_of_one_instant(ruby: Ruby) {
     }
 }
 
-pub fn r3_a_long_method_shows_its_hot_lines(ruby: Ruby) {
+pub fn a_long_method_shows_its_hot_lines(ruby: Ruby) {
     let bench = bench();
     let filler: String = (0..100).map(|n| format!("  x = x * 3 % 1000 + {n}\n")).collect();
     let hot = "  while i < 300_000\n    i += 1\n  end\n";
@@ -47,7 +47,7 @@ pub fn r3_a_long_method_shows_its_hot_lines(ruby: Ruby) {
     assert!(in_loop as f64 > 0.98 * profile.under(&["Object#long"]) as f64, "{profile}");
 }
 
-pub fn r4_deep_stacks_are_rooted_at_main(ruby: Ruby) {
+pub fn deep_stacks_are_rooted_at_main(ruby: Ruby) {
     for mode in ruby.modes() {
         let bench = bench();
         let script = format!("exec {} {mode} deep.rb", ruby.command());

@@ -4,31 +4,32 @@ use crate::{Ruby, bench, has_ruby_frames, scenarios::*};
 use observer_tests::profile::{Folded, Stack, name_of};
 
 macro_rules! on_each_version {
-    ($tests:tt, $($module:ident = $version:literal),*) => {
-        $(mod $module { on_each_version!(@ $version $tests); })*
+    ($($module:ident = $version:literal),*) => {
+        $(mod $module {
+            on_each_version!(@ $version:
+                shows_a_known_split,
+                works_stripped,
+                matches_caller_locations,
+                compaction_gives_no_wrong_names,
+                each_thread_and_fiber_has_its_own_stack,
+                frames_are_of_one_instant,
+                a_long_method_shows_its_hot_lines,
+                deep_stacks_are_rooted_at_main
+            );
+        })*
     };
-    (@ $version:literal [$($test:ident),*]) => {
-        $(#[test] fn $test() { super::$test(crate::Ruby($version)); })*
+    (@ $version:literal: $($test:ident),*) => {
+        $(#[test] fn $test() { crate::versions::$test(crate::Ruby($version)); })*
     };
 }
 
-on_each_version!(
-    [
-        shows_a_known_split,
-        works_stripped,
-        matches_caller_locations,
-        compaction_gives_no_wrong_names,
-        r1_each_thread_and_fiber_has_its_own_stack,
-        r2_frames_are_of_one_instant,
-        r3_a_long_method_shows_its_hot_lines,
-        r4_deep_stacks_are_rooted_at_main
-    ],
-    v3_1 = "3.1",
-    v3_2 = "3.2",
-    v3_3 = "3.3",
-    v3_4 = "3.4",
-    v4_0 = "4.0"
-);
+mod debian {
+    on_each_version!(v3_1 = "3.1");
+}
+
+mod conda {
+    on_each_version!(v3_2 = "3.2", v3_3 = "3.3", v3_4 = "3.4", v4_0 = "4.0");
+}
 
 fn check_split(title: &str, profile: &Folded) {
     let heavy = profile.assert_three_to_one("Shop::Cart#heavy", "Shop::Cart.light");

@@ -74,6 +74,7 @@ Architecture: {architecture}
 Maintainer: {name} <{email}>
 Installed-Size: {size_kib}
 Depends: {libraries}
+Recommends: ca-certificates
 Section: admin
 Priority: optional
 Description: accounts for every process, however short-lived, with eBPF

@@ -17,6 +17,8 @@ pub fn build(sh: &Shell) -> Result<PathBuf> {
     let stage = sh.create_temp_dir()?;
     let root = stage.path().join("root");
     cmd!(sh, "deploy/image-root {observer} {root}").quiet().run()?;
+    sh.write_file(root.join("etc/ssl/certs/ca-certificates.crt"), authorities(sh)?)?;
+    cmd!(sh, "chmod -R u=rwX,go=rX {root}/etc").quiet().run()?;
 
     let _inside = sh.push_dir(stage.path());
     let layer = tar(sh, &root)?;
@@ -50,6 +52,13 @@ pub fn build(sh: &Shell) -> Result<PathBuf> {
     sh.write_file("image/oci-layout", json!({ "imageLayoutVersion": "1.0.0" }).to_string())?;
     sh.write_file(&archive, tar(sh, Path::new("image"))?)?;
     Ok(archive)
+}
+
+/// Debian's public ones, without any that this machine has added.
+fn authorities(sh: &Shell) -> Result<String> {
+    crate::tools::apt_install(sh, &["ca-certificates"])?;
+    let files = sh.read_dir("/usr/share/ca-certificates/mozilla")?;
+    files.iter().map(|file| Ok(sh.read_file(file)? + "\n")).collect()
 }
 
 /// The same files always give the same bytes.

@@ -1,6 +1,10 @@
 //! Which black-box tests run in which guest.
 
-use super::{Args, Report, output, programs::Programs, shipped};
+use super::{
+    Args, Report, output,
+    programs::{Programs, has_test},
+    shipped,
+};
 use crate::guest::{Cgroups, Kernel, Machine, Prepared, quote};
 use anyhow::{Context, Result, ensure};
 use clap::builder::PossibleValuesParser;
@@ -24,7 +28,10 @@ pub struct Guest {
 const ON_EACH_KERNEL: &[Suite] = &[
     ("accounting", &[]),
     ("naming", &["a_running_process"]),
-    ("overload", &["a7_", "a_clock_step", "a_full_process_map", "hooks::"]),
+    (
+        "overload",
+        &["a_tiny_ring_and_a_stopped_reader", "a_clock_step", "a_full_process_map", "hooks::"],
+    ),
     ("profile", &["without_a_compiler"]),
     ("ruby", &["containers::"]),
     ("hostile", &["only_ticks", "is_killed"]),
@@ -157,9 +164,14 @@ impl Guest {
         let mut payload = programs.in_guest(sh, self.name)?;
         payload.export("OBSERVER_TEST_CGROUPS", self.machine.cgroups.name());
         let mut script = "uname -sr; failed=0\n".to_owned();
+        let mut is_matched = false;
         for &(name, filters) in suites {
             let binary =
                 programs.tests.get(name).with_context(|| format!("no tests/tests/{name}"))?;
+            for filter in filters {
+                ensure!(has_test(sh, binary, filter)?, "no test of {name} matches {filter:?}");
+            }
+            is_matched |= has_test(sh, binary, args.filter.as_deref().unwrap_or_default())?;
             let binary = payload.add(&format!("tests/{name}"), binary)?;
             shipped::provide(sh, name, &mut payload)?;
             // libtest runs what matches any filter, so the caller's must replace the table's.
@@ -172,6 +184,7 @@ impl Guest {
                 "echo '--- {name}'; {binary} --include-ignored --test-threads=1 --color=never {words} || failed=1\n"
             );
         }
+        ensure!(is_matched, "no test in this guest matches the filter: choose one with --guest");
         self.machine.prepare(sh, payload, &(script + "exit $failed"))
     }
 }

@@ -7,6 +7,7 @@ mod output;
 mod programs;
 mod shipped;
 
+use crate::tools::NeedsMicromamba;
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
 use programs::Programs;
@@ -46,6 +47,9 @@ pub struct Args {
     /// Show what passing tests print, such as the figures that they measured
     #[arg(long)]
     nocapture: bool,
+    /// Fail, where a step would be skipped for want of micromamba
+    #[arg(long)]
+    no_skip: bool,
 }
 
 impl Args {
@@ -60,6 +64,7 @@ impl Args {
 struct Report {
     lines: Vec<String>,
     failures: Vec<String>,
+    may_skip: bool,
 }
 
 impl Report {
@@ -70,10 +75,17 @@ impl Report {
     }
 
     fn record<T>(&mut self, name: &str, took: Duration, result: Result<T>) -> Option<T> {
-        let result = result.map_err(|error| self.failures.push(format!("{name}: {error:#}"))).ok();
-        let verdict = if result.is_some() { "ok" } else { "FAILED" };
-        self.lines.push(format!("{verdict:<6} {:>5} s  {name}", took.as_secs()));
-        result
+        let missing = result.as_ref().err().and_then(|it| it.downcast_ref::<NeedsMicromamba>());
+        let (verdict, cure) = match (&result, missing.filter(|_| self.may_skip)) {
+            (Ok(_), _) => ("ok", String::new()),
+            (_, Some(missing)) => ("skipped", format!(": {missing}")),
+            (Err(error), None) => {
+                self.failures.push(format!("{name}: {error:#}"));
+                ("FAILED", String::new())
+            }
+        };
+        self.lines.push(format!("{verdict:<7} {:>5} s  {name}{cure}", took.as_secs()));
+        result.ok()
     }
 
     fn finish(self) -> Result<()> {
@@ -86,7 +98,7 @@ impl Report {
 
 pub fn run(sh: &Shell, args: &Args) -> Result<()> {
     let all = [Part::Lint, Part::Unit, Part::Host, Part::Guests];
-    let mut report = Report::default();
+    let mut report = Report { may_skip: !args.no_skip, ..Report::default() };
     let mut built = None;
     for &part in if args.part.is_some() { args.part.as_slice() } else { &all } {
         match part {

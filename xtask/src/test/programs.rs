@@ -6,7 +6,11 @@ use crate::{
     profiling_tools, tools,
 };
 use anyhow::Result;
-use std::{collections::BTreeMap, env, path::PathBuf};
+use std::{
+    collections::BTreeMap,
+    env,
+    path::{Path, PathBuf},
+};
 use xshell::{Cmd, Shell};
 
 pub struct Programs {
@@ -56,4 +60,10 @@ impl Programs {
         }
         Ok(payload)
     }
+}
+
+/// Whether the name of any test in `binary` contains `filter`. libtest passes when none does.
+pub fn has_test(sh: &Shell, binary: &Path, filter: &str) -> Result<bool> {
+    let listed = sh.cmd(binary).args(["--list", "--include-ignored", filter]).read()?;
+    Ok(listed.lines().any(|line| line.ends_with(": test")))
 }

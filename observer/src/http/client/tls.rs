@@ -1,6 +1,6 @@
 //! The client's side of TLS.
 
-use super::Args;
+use super::args::Args;
 use crate::http::pem::{self, Authorities};
 use anyhow::{Context, Result};
 use rustls::{
@@ -14,9 +14,8 @@ use rustls::{
     sign::SingleCertAndKey,
 };
 use std::sync::Arc;
-use tokio_rustls::TlsConnector;
 
-pub fn connector(args: &Args) -> Result<TlsConnector> {
+pub fn config(args: &Args) -> Result<ClientConfig> {
     let provider = Arc::new(pem::cryptography());
     let authorities = match &args.ca_file {
         Some(file) => {
@@ -33,15 +32,14 @@ pub fn connector(args: &Args) -> Result<TlsConnector> {
         .with_safe_default_protocol_versions()?
         .dangerous()
         .with_custom_certificate_verifier(Arc::new(Verifier { standard, authorities }));
-    let config = match args.cert_file.as_ref().zip(args.key_file.as_ref()) {
+    Ok(match args.cert_file.as_ref().zip(args.key_file.as_ref()) {
         Some((chain, key)) => {
             let identity = pem::identity(&pem::read(chain)?, &pem::read(key)?, &provider)
                 .context("--connect.cert-file and --connect.key-file")?;
             builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(identity)))
         }
         None => builder.with_no_client_auth(),
-    };
-    Ok(Arc::new(config).into())
+    })
 }
 
 /// The standard checks, except that a trusted self-signed certificate may be the server's own.

@@ -6,7 +6,10 @@ mod passwords;
 mod tls;
 
 use super::{pem, turns::Turns};
-use crate::{config::Invalid, limits::Limit, text};
+use crate::{
+    model::{Invalid, Limit},
+    text,
+};
 use anyhow::{Context, Result, ensure};
 use axum::response::{IntoResponse, Response};
 use hyper::{HeaderMap, StatusCode, header};

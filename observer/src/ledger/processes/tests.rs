@@ -17,12 +17,12 @@ fn reading(kind: u8, context: u64, time_ns: u64, runtime_ns: u64) -> Reading {
 
 fn credited(ledger: &Processes, to: impl Fn(u64) -> bool) -> Totals {
     let mut sum = Totals::default();
-    ledger.postings.iter().filter(|p| to(p.origin.context)).for_each(|p| sum.add(&p.credit));
+    ledger.credits.iter().filter(|p| to(p.origin.context)).for_each(|p| sum.add(&p.rise));
     sum
 }
 
 fn finishes(ledger: &Processes) -> usize {
-    ledger.postings.iter().filter(|posting| posting.finished.is_some()).count()
+    ledger.credits.iter().filter(|credit| credit.finished.is_some()).count()
 }
 
 #[test]
@@ -56,14 +56,14 @@ fn an_exec_closes_the_share_of_the_command_before() {
 }
 
 #[test]
-fn a_peak_is_posted_once_and_then_the_present_size() {
+fn a_peak_is_credited_once_and_then_the_present_size() {
     let mut ledger = Processes::new(1, usize::MAX);
     for (time_ns, peak_pages, resident_pages) in [(1, 90, 10), (2, 90, 20), (3, 95, 30)] {
         let alive = reading(kind::ALIVE, 1, time_ns, 0);
         ledger.apply(&Reading { peak_pages, resident_pages, ..alive }, time_ns);
         ledger.settle_all(time_ns, time_ns);
     }
-    assert_eq!(Vec::from_iter(ledger.postings.iter().map(|p| p.peak_bytes)), [90, 20, 95]);
+    assert_eq!(Vec::from_iter(ledger.credits.iter().map(|p| p.peak_bytes)), [90, 20, 95]);
 }
 
 #[test]
@@ -91,7 +91,7 @@ fn an_older_process_is_credited_from_its_baseline_or_not_at_all() {
     let mut ledger = Processes::new(4096, usize::MAX);
     ledger.apply(&old(kind::EXIT, 80, 45), 80);
     ledger.apply(&old(kind::FINAL, 90, 47), 90);
-    assert!(ledger.postings.is_empty());
+    assert!(ledger.credits.is_empty());
 }
 
 #[test]
@@ -116,7 +116,7 @@ fn a_second_look_raises_only_a_process_that_has_exited_and_counts_once() {
     let mut ledger = Processes::new(4096, usize::MAX);
     let mut look = |reading: Reading, later_ns| {
         ledger.apply(&reading, reading.time_ns);
-        ledger.top_up(|_| Some(later_ns));
+        ledger.raise_runtimes(|_| Some(later_ns));
         ledger.settle_all(0, reading.time_ns);
         credited(&ledger, |_| true).cpu_ns()
     };

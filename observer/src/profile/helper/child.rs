@@ -2,8 +2,7 @@
 
 use super::protocol::{self, FromHelper, IDENTIFY_MAX, Reply, Request, Setup, Status, ToHelper};
 use crate::{
-    limits,
-    model::Labels,
+    model::{Labels, limits},
     profile::{
         budget::Budget,
         model::Profile,
@@ -12,7 +11,6 @@ use crate::{
         sampler::Maps,
         session::Session,
     },
-    snapshot::Profiling,
 };
 use anyhow::{Context, Result, ensure};
 use observer_common::Origin;
@@ -87,14 +85,17 @@ fn work(setup: &Setup, input: BufReader<UnixStream>, outbox: &Outbox) -> Result<
     let bell = Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?);
     let (messages, labels) = listen(input, bell.clone())?;
     let asker = outbox.clone();
-    let identify = move |origins: &[Origin]| {
+    let identify = move |origins: &[Origin], may_guess| {
         let ask = |origins: &[Origin]| {
-            let words = origins.iter().map(|origin| bytemuck::cast(*origin)).collect();
-            asker.send(&FromHelper::Identify(words)).ok().and_then(|()| labels.recv().ok())
+            let origins = origins.iter().map(|origin| bytemuck::cast(*origin)).collect();
+            asker
+                .send(&FromHelper::Identify { origins, may_guess })
+                .ok()
+                .and_then(|()| labels.recv().ok())
         };
         origins.chunks(IDENTIFY_MAX).map_while(ask).flatten().collect()
     };
-    let (maps, procs) = (Maps::inherit(setup.maps)?, Procs::new(&setup.paths(), &setup.cgroups()));
+    let (maps, procs) = (Maps::inherit(&setup.maps), Procs::new(&setup.paths(), &setup.cgroups()));
     let mut session = Session::open(maps, procs, setup.reads, setup.budget, Box::new(identify))?;
     session.wake_on(&bell)?;
     let (renders, renderer) = start_renderer(outbox.clone(), setup.budget)?;
@@ -107,8 +108,8 @@ fn work(setup: &Setup, input: BufReader<UnixStream>, outbox: &Outbox) -> Result<
                     session.start(capture, filter, period, max_size);
                     outbox.reply(call, Ok(Reply::Started))?;
                 }
-                ToHelper::Call(call, Request::Finish { capture, ended_ns }) => {
-                    let reply = finish(&mut session, capture, ended_ns);
+                ToHelper::Call(call, Request::Finish { capture, ended_ns, may_guess }) => {
+                    let reply = finish(&mut session, capture, ended_ns, may_guess);
                     // First, so that whoever has the profile finds its samples in the counters.
                     report(&mut session, outbox)?;
                     outbox.reply(call, reply)?;
@@ -141,22 +142,23 @@ fn work(setup: &Setup, input: BufReader<UnixStream>, outbox: &Outbox) -> Result<
     }
 }
 
-fn finish(session: &mut Session, capture: u64, ended_ns: u64) -> Result<Reply> {
-    session.finish(capture, ended_ns);
+fn finish(session: &mut Session, capture: u64, ended_ns: u64, may_guess: bool) -> Result<Reply> {
+    if !session.finish(capture, ended_ns, may_guess) {
+        return Ok(Reply::AwaitingNames);
+    }
     let (is_fetching, (profile, _)) = (session.is_fetching(), session.profile(capture)?);
     let (started, ticks, notes) = (profile.started, profile.ticks(), profile.notes.clone());
     Ok(Reply::Finished { started, ticks, notes, is_fetching })
 }
 
 fn report(session: &mut Session, outbox: &Outbox) -> Result<()> {
-    let counters = Profiling::default();
-    counters.take_samples(&session.counters);
+    let counts = std::mem::take(&mut session.counts);
     let (captures, is_busy) = (session.progress(), session.is_busy());
-    let status = Status { captures, counters, hits: limits::take_hits(), is_busy };
+    let status = Status { captures, counts, hits: limits::take_hits(), is_busy };
     outbox.send(&FromHelper::Status(status.into()))
 }
 
-type LabelAnswers = Receiver<Vec<Arc<Labels>>>;
+type LabelAnswers = Receiver<Vec<Option<Arc<Labels>>>>;
 
 /// Sorts the daemon's messages into answers about labels and all others, for which it rings `bell`.
 /// Ends the process once the daemon has gone.
@@ -191,7 +193,7 @@ fn start_renderer(
         for (call, profile, format, max_size) in queue {
             let gzip = format.render(profile, max_size, budget.rendering());
             let _ = outbox.reply(call, gzip.map(|gzip| Reply::Rendered { len: gzip.len(), gzip }));
-            crate::host::memory::trim();
+            crate::source::memory::trim();
         }
     };
     Ok((renders, thread::Builder::new().name("render".into()).spawn(work)?))

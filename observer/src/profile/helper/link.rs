@@ -1,19 +1,13 @@
 //! The daemon's handle on one helper process. It owns the clocks, so that sampling stops with the
 //! helper even if that cannot be made to exit.
 
-use super::{
-    protocol::{self, Reply, Request, Setup, Status, ToHelper},
-    supervisor,
-};
-use crate::{
-    engine::Handle,
-    profile::sampler::{self, Clocks},
-};
+use super::protocol::{self, Reply, Request, Status, ToHelper};
+use crate::profile::sampler::Clocks;
 use anyhow::{Context, Result, anyhow};
 use foldhash::HashMap;
 use std::{
     net::Shutdown,
-    os::{fd::AsRawFd, unix::net::UnixStream},
+    os::unix::net::UnixStream,
     sync::{
         Arc, Mutex, MutexGuard, PoisonError, Weak,
         atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
@@ -66,14 +60,7 @@ pub struct Helper {
 }
 
 impl Helper {
-    /// The supervisor ends it if it and this process together come near `max_memory`.
-    pub fn start(engine: &Handle, mut setup: Setup, max_memory: u64) -> Result<Arc<Self>> {
-        let (clocks, maps) = {
-            let mut ebpf = engine.ebpf.lock().unwrap_or_else(PoisonError::into_inner);
-            (Clocks::open(&mut ebpf)?, sampler::share_maps(&ebpf)?)
-        };
-        setup.maps = maps.each_ref().map(AsRawFd::as_raw_fd);
-        let (socket, theirs) = UnixStream::pair()?;
+    pub(super) fn new(clocks: Clocks, socket: UnixStream) -> Result<Arc<Self>> {
         socket.set_write_timeout(Some(SEND_PATIENCE))?;
         let (period, captures, calls, last_id, answered) = Default::default();
         let running = Running {
@@ -86,10 +73,7 @@ impl Helper {
             needed_at: Instant::now(),
         };
         let (sending, is_overdue) = Default::default();
-        let helper = Arc::new(Self { socket, sending, state: Mutex::new(Ok(running)), is_overdue });
-        supervisor::start(helper.clone(), engine.clone(), (theirs, maps), max_memory)?;
-        helper.send(&setup)?;
-        Ok(helper)
+        Ok(Arc::new(Self { socket, sending, state: Mutex::new(Ok(running)), is_overdue }))
     }
 
     fn state(&self) -> MutexGuard<'_, Result<Running, String>> {

@@ -9,3 +9,4 @@ mod supervisor;
 pub use child::run;
 pub use link::{Helper, Progress};
 pub use protocol::{Reply, Request, Setup};
+pub use supervisor::start;

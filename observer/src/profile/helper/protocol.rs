@@ -2,17 +2,14 @@
 //! same binary, so none of this is a stable interface.
 
 use crate::{
-    host::Paths,
-    limits::Hits,
-    model::Labels,
-    probe,
-    profile::{Filter, Reads, budget::Budget, output::Format},
-    snapshot::Profiling,
+    model::{Labels, ProfileCounts, limits::Hits},
+    profile::{budget::Budget, filter::Filter, output::Format, sampler::Reads},
+    source::{Paths, probe},
 };
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     ffi::OsString,
     io::{BufRead, Write},
     os::fd::RawFd,
@@ -32,8 +29,8 @@ pub struct Setup {
     cgroups: Vec<OsString>,
     pub reads: Reads,
     pub budget: Budget,
-    /// The descriptors that the helper inherits, in the order of the fields of `Maps`.
-    pub maps: [RawFd; 4],
+    /// The descriptors that the helper inherits, by the names of their maps.
+    pub maps: BTreeMap<String, RawFd>,
 }
 
 impl Setup {
@@ -45,7 +42,7 @@ impl Setup {
             cgroups,
             reads,
             budget,
-            maps: [-1; _],
+            maps: BTreeMap::new(),
         }
     }
 
@@ -66,7 +63,7 @@ pub enum ToHelper {
     /// Nobody wants this capture any more.
     Forget(u64),
     /// Answers [`FromHelper::Identify`].
-    Labels(Vec<Arc<Labels>>),
+    Labels(Vec<Option<Arc<Labels>>>),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -77,10 +74,11 @@ pub enum Request {
         period: Duration,
         max_size: usize,
     },
-    /// May be repeated, to take up symbols that have arrived since.
+    /// May be repeated, to take up names and symbols that have arrived since.
     Finish {
         capture: u64,
         ended_ns: u64,
+        may_guess: bool,
     },
     Render {
         capture: u64,
@@ -94,6 +92,8 @@ pub enum Request {
 #[derive(Serialize, Deserialize)]
 pub enum Reply {
     Started,
+    /// To a `Finish` that may not guess: some samples are waiting for their names.
+    AwaitingNames,
     Finished {
         started: SystemTime,
         ticks: u64,
@@ -113,7 +113,10 @@ pub enum Reply {
 pub enum FromHelper {
     Reply(u64, Result<Reply, String>),
     /// Asks for the labels of some `Origin`s, each given as its words.
-    Identify(Vec<[u64; 8]>),
+    Identify {
+        origins: Vec<[u64; 8]>,
+        may_guess: bool,
+    },
     /// Sent a few times a second, and so also a sign of life.
     Status(Box<Status>),
     /// It cannot work, and is about to end.
@@ -125,7 +128,7 @@ pub struct Status {
     /// Each with its ticks, and whether it is full.
     pub captures: Vec<(u64, u64, bool)>,
     /// The rise since the last status, as are `hits`.
-    pub counters: Profiling,
+    pub counts: ProfileCounts,
     pub hits: Hits,
     /// It has work under way that should outlast the captures: a download, or a blocked read that
     /// its successor would only run into again.

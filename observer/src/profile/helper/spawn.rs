@@ -1,6 +1,6 @@
 //! Starts the helper process, passes on its log, and ends it.
 
-use crate::{host::capabilities, text};
+use crate::{source::capabilities, text};
 use anyhow::{Context, Result};
 use rustix::{
     io::{FdFlags, fcntl_setfd},
@@ -29,7 +29,7 @@ pub struct Process {
 
 /// The helper gets `socket` as its standard input, and `maps` under the numbers that they have here.
 #[expect(unsafe_code, reason = "the child is prepared between fork and exec")]
-pub fn spawn(socket: UnixStream, maps: [OwnedFd; 4]) -> Result<Process> {
+pub fn spawn(socket: UnixStream, maps: Vec<OwnedFd>) -> Result<Process> {
     let level = if tracing::enabled!(tracing::Level::DEBUG) { "debug" } else { "info" };
     // This very binary, even if an upgrade has replaced its file.
     let mut command = Command::new("/proc/self/exe");

@@ -3,19 +3,31 @@
 
 use super::{
     link::Helper,
-    protocol::{self, FromHelper, Reply, ToHelper},
+    protocol::{self, FromHelper, Reply, Setup, ToHelper},
     spawn::{self, Process},
 };
-use crate::{engine::Handle, host::procfs, limits, text};
+use crate::{
+    engine::Handle,
+    model::limits,
+    profile::{
+        runtimes,
+        sampler::{self, Clocks},
+    },
+    source::procfs,
+    text,
+};
 use anyhow::{Context, Result, bail, ensure};
 use bytesize::ByteSize;
 use observer_common::Origin;
 use std::{
     io::{self, BufReader, ErrorKind, Read},
-    os::{fd::OwnedFd, unix::net::UnixStream},
+    os::{
+        fd::{AsRawFd, OwnedFd},
+        unix::net::UnixStream,
+    },
     path::{Path, PathBuf},
     sync::{
-        Arc,
+        Arc, PoisonError,
         atomic::{AtomicUsize, Ordering::Relaxed},
         mpsc,
     },
@@ -49,14 +61,31 @@ enum End {
     Crashed,
 }
 
+/// Starts a helper. It is ended if it and this process together come near `max_memory`.
+pub fn start(engine: &Handle, mut setup: Setup, max_memory: u64) -> Result<Arc<Helper>> {
+    let mut ebpf = engine.ebpf.lock().unwrap_or_else(PoisonError::into_inner);
+    let (clocks, mut maps) = (Clocks::open(&mut ebpf)?, Vec::new());
+    for name in sampler::MAP_NAMES.into_iter().chain(runtimes::map_names()) {
+        let map = sampler::share_map(&ebpf, name)?;
+        setup.maps.insert(name.to_owned(), map.as_raw_fd());
+        maps.push(map);
+    }
+    drop(ebpf);
+    let (socket, theirs) = UnixStream::pair()?;
+    socket.set_read_timeout(Some(CHECK_PERIOD))?;
+    let helper = Helper::new(clocks, socket)?;
+    start_thread(helper.clone(), engine.clone(), (theirs, maps), max_memory)?;
+    helper.send(&setup)?;
+    Ok(helper)
+}
+
 /// `inherited` is the helper's end of the socket, and the maps.
-pub fn start(
+fn start_thread(
     helper: Arc<Helper>,
     engine: Handle,
-    inherited: (UnixStream, [OwnedFd; 4]),
+    inherited: (UnixStream, Vec<OwnedFd>),
     max_memory: u64,
 ) -> Result<()> {
-    helper.socket().set_read_timeout(Some(CHECK_PERIOD))?;
     let (report, started) = mpsc::sync_channel(1);
     // The helper dies with the thread that started it, so that must be this one.
     let work = move || match spawn_unless_stuck(inherited) {
@@ -70,7 +99,7 @@ pub fn start(
     started.recv().context("the profiler crashed: please report this, with the log")?
 }
 
-fn spawn_unless_stuck((socket, maps): (UnixStream, [OwnedFd; 4])) -> Result<Process> {
+fn spawn_unless_stuck((socket, maps): (UnixStream, Vec<OwnedFd>)) -> Result<Process> {
     ensure!(
         UNREAPED.load(Relaxed) < UNREAPED_MAX,
         "{UNREAPED_MAX} earlier helpers are stuck in a file system: mend or remove the dead mount"
@@ -112,21 +141,21 @@ fn supervise(helper: &Helper, engine: &Handle, process: Process, max_memory: u64
 
 /// Counts and logs a failure, and words it for those who wait for a profile.
 fn report(end: End, engine: &Handle, max_memory: u64) -> String {
-    let counters = &engine.profiling;
-    let (counter, what) = match end {
+    let mut counts = engine.profile_counts();
+    let (count, what) = match end {
         End::Idle => return "the helper was idle".into(),
         End::Failed(why) => return text::printable(&why).into(),
-        End::Crashed => (&counters.crashed, CRASHED.into()),
-        End::Hung => (&counters.hung, "hung, perhaps on a stuck process or a dead mount".into()),
+        End::Crashed => (&mut counts.crashed, CRASHED.into()),
+        End::Hung => (&mut counts.hung, "hung, perhaps on a stuck process or a dead mount".into()),
         End::OverMemory => (
-            &counters.out_of_memory,
+            &mut counts.out_of_memory,
             format!(
                 "passed its share of {}: raise `max_memory` under [profile], or profile less at once",
                 ByteSize(max_memory)
             ),
         ),
     };
-    counter.fetch_add(1, Relaxed);
+    *count += 1;
     let why = format!("the profiler's helper {what}");
     tracing::error!("{why}");
     why
@@ -151,15 +180,13 @@ fn serve(
                 }
                 helper.deliver(call, reply);
             }
-            FromHelper::Identify(origins) => {
+            FromHelper::Identify { origins, may_guess } => {
                 let origins: Vec<Origin> = origins.into_iter().map(bytemuck::cast).collect();
-                // If accounting has stopped, the samples still count, as `other`.
-                let identities = engine.identify(&origins).unwrap_or_default();
-                let labels = identities.iter().map(|identity| identity.labels.clone());
-                let _ = helper.send(&ToHelper::Labels(labels.collect()));
+                let labels = engine.labels(origins, may_guess).unwrap_or_default();
+                let _ = helper.send(&ToHelper::Labels(labels));
             }
             FromHelper::Status(status) => {
-                engine.profiling.take_samples(&status.counters);
+                engine.profile_counts().add_samples(&status.counts);
                 limits::add_hits(status.hits);
                 helper.note(&status);
             }

@@ -1,7 +1,7 @@
 //! Folded stacks: `service_name;cmd subcmd;outermost;…;leaf COUNT`.
 
 use super::{TooLarge, within};
-use crate::profile::model::{Frame, Place, Profile, printable};
+use crate::profile::model::{Frame, FrameKind, Profile, printable};
 use std::{
     collections::BTreeMap,
     io::{self, Write},
@@ -43,10 +43,10 @@ pub fn lines(profile: &Profile, choose: impl Fn(&str, &str, u32) -> u32) -> Vec<
 
 fn text(frame: &Frame, choose: impl Fn(&str, &str, u32) -> u32) -> String {
     let name = &frame.name;
-    match &frame.place {
-        Place::Kernel => format!("{name}_[k]"),
-        Place::Source { file, .. } if file.is_empty() => name.clone(),
-        Place::Source { file, line } => match choose(name, file, *line) {
+    match &frame.kind {
+        FrameKind::Kernel => format!("{name}_[k]"),
+        FrameKind::Source { file, .. } if file.is_empty() => name.clone(),
+        FrameKind::Source { file, line } => match choose(name, file, *line) {
             0 => format!("{name} ({file})"),
             line => format!("{name} ({file}:{line})"),
         },

@@ -8,7 +8,7 @@ mod summary;
 pub use summary::summary;
 
 use super::model::Profile;
-use crate::limits::Limit;
+use crate::model::Limit;
 use anyhow::{Context, Result, ensure};
 use flate2::{Compression, bufread::GzDecoder, write::GzEncoder};
 use serde::{Deserialize, Serialize};

@@ -3,7 +3,7 @@
 use super::{TooLarge, within};
 use crate::{
     model::{Labels, Name},
-    profile::model::{self, Binary, Frame, Place, printable},
+    profile::model::{self, Binary, Frame, FrameKind, printable},
 };
 use anyhow::Result;
 use foldhash::{HashMap, HashSet};
@@ -122,18 +122,18 @@ impl<'a> Builder<'a> {
         let id = self.locations.len() as u64 + 1;
         self.locations.insert(frame, id);
         let (mut address, mut file, mut line) = (0, "", 0);
-        let mapping_id = match &frame.place {
-            Place::Native { binary, address: start, .. } => {
+        let mapping_id = match &frame.kind {
+            FrameKind::Native { binary, address: start, .. } => {
                 let Binary { path, build_id } = &**binary;
                 address = *start;
                 self.mapping(path, build_id)
             }
-            Place::Kernel => self.mapping("[kernel.kallsyms]", ""),
-            Place::Source { file: source, line: number } => {
+            FrameKind::Kernel => self.mapping("[kernel.kallsyms]", ""),
+            FrameKind::Source { file: source, line: number } => {
                 (file, line) = (source, i64::from(*number));
                 self.mapping("[interpreted]", "")
             }
-            Place::Generated | Place::Marker => self.mapping("[generated]", ""),
+            FrameKind::Generated | FrameKind::Marker => self.mapping("[generated]", ""),
         };
         let (name, filename) = (self.string(&frame.name), self.string(file));
         let function_id = *self.functions.entry((name, filename)).or_insert_with(|| {

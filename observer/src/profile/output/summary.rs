@@ -1,6 +1,6 @@
 //! What `observer profile` prints when it is done.
 
-use crate::profile::model::{Binary, Place, Profile};
+use crate::profile::model::{Binary, FrameKind, Profile};
 use foldhash::{HashMap, HashSet};
 use std::{fmt::Write, hash::Hash};
 
@@ -37,9 +37,9 @@ fn write_summary(text: &mut String, profile: &Profile) -> std::fmt::Result {
         if let Some(leaf) = stack.frames.last() {
             *functions.entry(&leaf.name).or_default() += ticks;
         }
-        let binaries = stack.frames.iter().filter_map(|frame| match &frame.place {
+        let binaries = stack.frames.iter().filter_map(|frame| match &frame.kind {
             // Nobody ships symbols for the vDSO.
-            Place::Native { binary, stripped: true, .. } if binary.path.starts_with('/') => {
+            FrameKind::Native { binary, stripped: true, .. } if binary.path.starts_with('/') => {
                 Some(&**binary)
             }
             _ => None,

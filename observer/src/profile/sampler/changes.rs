@@ -1,7 +1,10 @@
 //! Changes to address spaces, from every CPU, in the order they happened.
 
-use super::{perf::Journal, watch};
-use crate::{host::clock::now_ns, profile::native::Mapping};
+use super::{
+    perf::Journal,
+    system::{PERF_REFUSED, watch},
+};
+use crate::{profile::mapping::Mapping, source::clock::now_ns};
 use anyhow::{Context, Result};
 use bytes::Buf;
 use std::{
@@ -102,8 +105,8 @@ impl Changes {
         let share = ALL_JOURNALS_SIZE / self.cpus.len().next_power_of_two();
         let size = share.clamp(rustix::param::page_size(), JOURNAL_SIZE);
         for &cpu in &self.cpus {
-            let journal = Journal::open(cpu, folder.as_ref().map(AsFd::as_fd), size)
-                .context(super::PERF_REFUSED)?;
+            let journal =
+                Journal::open(cpu, folder.as_ref().map(AsFd::as_fd), size).context(PERF_REFUSED)?;
             watch(&self.epoll, &journal)?;
             source.journals.push(journal);
         }

@@ -1,6 +1,9 @@
 //! What makes the sampling probe run: a clock on each CPU, and a hook on exec.
 
-use super::{PERF_REFUSED, online_cpus, perf::Clock};
+use super::{
+    perf::Clock,
+    system::{PERF_REFUSED, online_cpus},
+};
 use anyhow::{Context, Result, anyhow};
 use aya::{
     Ebpf,

@@ -7,7 +7,7 @@
 //!
 //! A tick that interrupts user code cannot have interrupted the holder, so it may still read.
 
-use crate::host::read_text;
+use crate::source::read_text;
 use observer_common::reads;
 use serde::{Deserialize, Serialize};
 use std::path::Path;

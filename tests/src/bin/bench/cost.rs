@@ -68,7 +68,7 @@ pub fn idle() {
     let mut crowd =
         Running::start(&mut rival.workload(&sandbox.unit("a.service"), "idle-children 1000"));
     crowd.hear();
-    daemon.scrape_until(|metrics| metrics.sum("command_running", &[]) >= 1000.0);
+    daemon.scrape_until(|metrics| metrics.try_sum("command_running", &[]) >= Some(1000.0));
     rival.scrape(GZIP);
     let before = [&meter, &rival.cgroup].map(cpu_seconds);
     for _ in 0..SCRAPES {

@@ -88,13 +88,20 @@ fn take(mut steps: Steps) {
                 Rusage::wait(-1);
                 return;
             }
-            "orphan" | "fork" => {}
+            // This one stays a zombie until its parent gets a line.
+            "fork-and-reap-later" if fork() != 0 => {
+                wait_for_a_line();
+                Rusage::wait(-1);
+                return;
+            }
+            "orphan" | "fork" | "fork-and-reap-later" => {}
             "clear-env" => {
                 // SAFETY: the process has one thread.
                 unsafe { libc::clearenv() };
             }
             "exec" => panic!("{}", again(&next::<String>(rest)).args(steps).exec()),
             "spawn" => return spawn(next(rest), next(rest), &steps.collect::<Vec<_>>()),
+            "chain" => return chain(next(rest)),
             "tree" => return tree(next(rest)),
             "exec-chains" => return hostile::exec_chains(next(rest), next(rest)),
             "exec-chain" => hostile::exec_chain(next(rest)),
@@ -183,6 +190,13 @@ fn tree(level: usize) {
     let children = [(); 2].map(|()| again(&format!("level-{below}")).args(&args).spawn().unwrap());
     for mut child in children {
         assert!(child.wait().unwrap().success());
+    }
+}
+
+/// Starts `link`, which does the same, to this depth. Each is a vfork and an exec, as in `spawn`.
+fn chain(depth: usize) {
+    if let Some(below) = depth.checked_sub(1) {
+        assert!(again("link").args(["chain", &below.to_string()]).status().unwrap().success());
     }
 }
 

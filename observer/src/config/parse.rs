@@ -1,0 +1,161 @@
+//! Parses and checks a config, and words its errors.
+
+use super::{schema::Config, values::USERS};
+use crate::{model::Invalid, text};
+
+pub const MAX_BYTES: u64 = 1 << 20;
+/// `[[label]]`s and `[[field]]`s together.
+const MAX_KEYS: usize = 32;
+
+impl Config {
+    /// Parses the bytes of `file`. `uid_of` looks up the names in `user = "…"`.
+    pub fn from_file(
+        file: &str,
+        bytes: Vec<u8>,
+        uid_of: impl Fn(&str) -> Option<u32> + 'static,
+    ) -> Result<Self, Invalid> {
+        if bytes.len() as u64 > MAX_BYTES {
+            let message = format!("{file} is over 1 MiB, too big for a config. Check --config");
+            return Err(Invalid(message));
+        }
+        let source = String::from_utf8(bytes).map_err(|error| {
+            let before = &error.as_bytes()[..error.utf8_error().valid_up_to()];
+            let line = before.split(|byte| *byte == b'\n').count();
+            Invalid(format!("{file}:{line}: this is not UTF-8: save the file as UTF-8"))
+        })?;
+        USERS.set(Box::new(uid_of));
+        Self::parse(&source).map_err(|Invalid(message)| Invalid(format!("{file}:{message}")))
+    }
+
+    /// An error starts with its line number.
+    pub fn parse(source: &str) -> Result<Self, Invalid> {
+        let source = source.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+        let invalid = |at: usize, message: &str| {
+            let line = source.bytes().take(at).filter(|byte| *byte == b'\n').count();
+            let quoted: String = source.lines().nth(line).unwrap_or("").chars().take(120).collect();
+            let (message, quoted) = (text::printable(message), text::printable(quoted.trim()));
+            Invalid(format!("{}: {message}\n    {quoted}", line + 1))
+        };
+        let config: Self = toml::from_str(&source).map_err(|error| {
+            invalid(error.span().map_or(0, |span| span.start), &advise(error.message()))
+        })?;
+        config.check().map_err(|(at, message)| invalid(at, &message))?;
+        Ok(config)
+    }
+
+    /// What no single value can check. An error comes with its offset.
+    fn check(&self) -> Result<(), (usize, String)> {
+        if let Some(rule) = self.services.iter().find(|rule| rule.get_ref().selectors().are_empty())
+        {
+            let cure = "add cmd, subcmd, user, k8s_namespace, cmdline, cgroup or k8s_pod";
+            return Err((rule.span().start, format!("this rule would match everything: {cure}")));
+        }
+        for label in &self.labels {
+            let name = &*label.get_ref().name.0;
+            if ["service", "namespace", "pod", "container"].contains(&name) {
+                let why = format!("the Prometheus Operator adds a label named {name:?}");
+                return Err((label.span().start, format!("{why}: use \"app_{name}\"")));
+            }
+        }
+        let labels = self.labels.iter().map(|label| {
+            let (at, label) = (label.span().start, label.get_ref());
+            (at, &label.name.0, label.env.is_some() == label.cmdline.is_some())
+        });
+        let fields = self.fields.iter().map(|field| {
+            let (at, field) = (field.span().start, field.get_ref());
+            (at, &field.name.0, field.env.is_some() == field.cmdline.is_some())
+        });
+        let mut names = Vec::new();
+        for (at, name, both_or_neither) in labels.chain(fields) {
+            if both_or_neither {
+                return Err((at, format!("{name:?} needs one source: give either env or cmdline")));
+            } else if names.contains(&name) {
+                return Err((at, format!("two labels or fields are named {name:?}: rename one")));
+            } else if names.len() == MAX_KEYS {
+                return Err((at, format!("over {MAX_KEYS} labels and fields: remove some")));
+            }
+            names.push(name);
+        }
+        Ok(())
+    }
+}
+
+/// Adds a cure to the parser's own message.
+fn advise(message: &str) -> String {
+    let message = message.trim().replace("unknown field", "unknown key").replace('\n', "; ");
+    if message.starts_with("unknown ") {
+        let mut quoted = message.split('`').skip(1).step_by(2);
+        if let Some(best) = quoted.next().and_then(|word| text::suggest(word, quoted)) {
+            let unknown = message.split(", expected").next().unwrap_or_default();
+            return format!("{unknown}: did you mean `{best}`?");
+        }
+    }
+    let cure = if message.contains("map, expected a sequence") {
+        ": write this table's name in double brackets, such as [[service]]"
+    } else if message.contains("escape") {
+        ": put a regex in 'single quotes'"
+    } else if message.starts_with("missing field") {
+        ": add it to this table"
+    } else if message.contains("duplicate key") {
+        ": remove one of the two"
+    } else {
+        ""
+    };
+    message + cure
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn error(source: &str) -> String {
+        Config::parse(source).expect_err("the config is bad").0
+    }
+
+    #[test]
+    fn errors_give_the_line_and_a_cure() {
+        for (source, line, cure) in [
+            ("[series]\nmaxx = 5", 2, "did you mean `max`?"),
+            ("\n[serie]", 2, "did you mean `series`?"),
+            ("[series]\nmax = 0", 2, "from 2 to"),
+            ("[series]\nexpire_after = 15", 2, "\"15m\""),
+            ("[service]\nname = 'a'", 1, "double brackets"),
+            ("\n\n[[service]]\nname = 'a'", 3, "add cmd"),
+            ("[[service]]\nname = 'a'\ncmdline = '('", 3, "unclosed group"),
+            ("[[service]]\nname = 'a'\ncmdline = \"\\d\"", 3, "single quotes"),
+            ("[[service]]\nname = 'a'\nuser = 'no-such-user'", 3, "numeric uid"),
+            ("[[label]]\nname = 'a-b'\nenv = 'A'", 2, "letters, digits"),
+            ("[[label]]\nname = 'cmd'\nenv = 'A'", 2, "is taken"),
+            ("[[label]]\nname = 'pod'\nenv = 'A'", 1, "app_pod"),
+            ("[[service]]\nname = 'a'\ncmd = '/bin/b'", 3, "write \"b\""),
+            ("[[label]]\nname = 'a'\nenv = '$A'", 3, "bare name"),
+            ("[[label]]\nname = 'a'", 1, "either env or cmdline"),
+            ("[[field]]\nname = 'a'\ncmdline = 'x'", 3, "needs one"),
+            ("[[label]]\nname='a'\nenv='A'\n[[field]]\nname='a'\nenv='B'", 4, "rename one"),
+            ("[requests]\nformat = 'jsn'", 2, "did you mean `json`?"),
+            ("[histogram.duration]\nbuckets = [2, 1]", 2, "rising order"),
+        ] {
+            let message = error(source);
+            assert!(message.starts_with(&format!("{line}: ")), "{source}: {message}");
+            assert!(message.contains(cure), "{source}: {message}");
+        }
+    }
+
+    #[test]
+    fn a_bom_and_crlf_change_nothing() {
+        let source = "[series]\nmax = 7\n[[label]]\nname = 'a'\ncmdline = '''\n(x)'''\n";
+        let windows = format!("\u{feff}{}", source.replace('\n', "\r\n"));
+        assert_eq!(
+            format!("{:?}", Config::parse(source)),
+            format!("{:?}", Config::parse(&windows))
+        );
+        assert_eq!(Config::parse(&windows).unwrap().series.max, 7);
+    }
+
+    #[test]
+    fn only_named_variables_are_allowed_out() {
+        assert!(Config::default().env_names().is_empty());
+        let config = Config::parse("[requests]\n[[label]]\nname='a'\nenv='A'").unwrap();
+        assert_eq!(config.env_names(), ["A", "CORRELATION_ID"]);
+    }
+}

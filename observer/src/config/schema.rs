@@ -1,0 +1,284 @@
+//! The tables and keys of the config, with their defaults.
+
+use super::values::{
+    Basename, Buckets, Capture, EnvName, KeyName, Pattern, User, at_least, duration, frequency,
+    nonempty, profile_memory, profile_size,
+};
+use crate::model::{Name, SeriesLimits, nanos};
+use bytesize::ByteSize;
+use regex::Regex;
+use serde::Deserialize;
+use std::{path::PathBuf, time::Duration};
+use toml::Spanned;
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    pub series: Series,
+    #[serde(rename = "service")]
+    pub services: Vec<Spanned<ServiceRule>>,
+    #[serde(rename = "label")]
+    pub labels: Vec<Spanned<Label>>,
+    #[serde(rename = "field")]
+    pub fields: Vec<Spanned<Field>>,
+    #[serde(rename = "tool")]
+    pub tools: Vec<Tool>,
+    pub requests: Option<Requests>,
+    pub histogram: Histograms,
+    pub profile: Profile,
+}
+
+impl Config {
+    /// The only variables that may leave the kernel.
+    pub fn env_names(&self) -> Vec<&str> {
+        let labels = self.labels.iter().map(|label| label.get_ref().env.as_ref());
+        let fields = self.fields.iter().map(|field| field.get_ref().env.as_ref());
+        let id = self.requests.as_ref().map(|requests| &requests.id_env);
+        let mut names: Vec<&str> =
+            labels.chain(fields).chain([id]).flatten().map(|n| &*n.0).collect();
+        names.sort_unstable();
+        names.dedup();
+        names
+    }
+
+    /// Every regex that is matched against command lines.
+    pub fn cmdline_regexes(&self) -> impl Iterator<Item = &Regex> {
+        let Histograms { duration, prepare } = &self.histogram;
+        let selectors = (self.services.iter().map(|rule| rule.get_ref().selectors()))
+            .chain(duration.iter().map(DurationHistogram::selectors))
+            .chain(prepare.iter().map(PrepareHistogram::selectors));
+        let captures = (self.labels.iter().map(|label| &label.get_ref().cmdline))
+            .chain(self.fields.iter().map(|field| &field.get_ref().cmdline));
+        let patterns = selectors.filter_map(|selectors| Some(&selectors.cmdline?.0));
+        patterns.chain(captures.flatten().map(|capture| &capture.0))
+    }
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Series {
+    #[serde(deserialize_with = "at_least::<_, 2>")]
+    pub max: usize,
+    #[serde(deserialize_with = "duration")]
+    pub expire_after: Duration,
+    /// Show a Prometheus 0 the first time that it sees a label set.
+    pub first_zero: bool,
+    /// Never forget a peak. For `run`, which reports once.
+    #[serde(skip)]
+    pub keeps_peaks: bool,
+}
+
+impl Default for Series {
+    fn default() -> Self {
+        Self {
+            max: 500,
+            expire_after: Duration::from_mins(15),
+            first_zero: true,
+            keeps_peaks: false,
+        }
+    }
+}
+
+impl Series {
+    pub fn limits(&self) -> SeriesLimits {
+        SeriesLimits { max: self.max, expire_after_ns: nanos(self.expire_after) }
+    }
+}
+
+/// What a rule may ask of a process. All that are present must match.
+#[derive(Clone, Copy)]
+pub struct Selectors<'a> {
+    pub cmd: Option<&'a str>,
+    pub subcmd: Option<&'a str>,
+    pub uid: Option<u32>,
+    pub k8s_namespace: Option<&'a str>,
+    pub cmdline: Option<&'a Pattern>,
+    pub cgroup: Option<&'a Pattern>,
+    pub k8s_pod: Option<&'a Pattern>,
+}
+
+impl Selectors<'_> {
+    /// Whether any of them can tell two processes of one cgroup apart.
+    pub fn concern_the_process(&self) -> bool {
+        self.cmd.or(self.subcmd).is_some() || self.uid.is_some() || self.cmdline.is_some()
+    }
+
+    pub(super) fn are_empty(&self) -> bool {
+        !self.concern_the_process()
+            && self.k8s_namespace.is_none()
+            && self.cgroup.or(self.k8s_pod).is_none()
+    }
+}
+
+/// Declares a table that takes the selectors. `serde(flatten)` would accept unknown keys.
+macro_rules! with_selectors {
+    (pub struct $name:ident { $($own:tt)* }) => {
+        #[derive(Debug, Deserialize)]
+        #[serde(deny_unknown_fields)]
+        pub struct $name {
+            $($own)*
+            cmd: Option<Basename>,
+            subcmd: Option<String>,
+            user: Option<User>,
+            k8s_namespace: Option<String>,
+            cmdline: Option<Pattern>,
+            cgroup: Option<Pattern>,
+            k8s_pod: Option<Pattern>,
+        }
+
+        impl $name {
+            pub fn selectors(&self) -> Selectors<'_> {
+                Selectors {
+                    cmd: self.cmd.as_ref().map(|cmd| &*cmd.0),
+                    subcmd: self.subcmd.as_deref(),
+                    uid: self.user.map(|user| user.0),
+                    k8s_namespace: self.k8s_namespace.as_deref(),
+                    cmdline: self.cmdline.as_ref(),
+                    cgroup: self.cgroup.as_ref(),
+                    k8s_pod: self.k8s_pod.as_ref(),
+                }
+            }
+        }
+    };
+}
+
+with_selectors! {
+    pub struct ServiceRule {
+        #[serde(deserialize_with = "nonempty")]
+        pub name: Name,
+    }
+}
+
+with_selectors! {
+    pub struct DurationHistogram {
+        #[serde(default = "Buckets::for_lifetimes")]
+        pub buckets: Buckets,
+        pub service_name: Option<String>,
+    }
+}
+
+with_selectors! {
+    pub struct PrepareHistogram {
+        #[serde(default = "Buckets::for_start_up")]
+        pub buckets: Buckets,
+        pub service_name: Option<String>,
+    }
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Histograms {
+    pub duration: Option<DurationHistogram>,
+    pub prepare: Option<PrepareHistogram>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Label {
+    pub name: KeyName,
+    pub env: Option<EnvName>,
+    pub cmdline: Option<Capture>,
+    #[serde(default = "Label::default_max_values", deserialize_with = "at_least::<_, 1>")]
+    pub max_values: usize,
+}
+
+impl Label {
+    fn default_max_values() -> usize {
+        100
+    }
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Field {
+    pub name: KeyName,
+    pub env: Option<EnvName>,
+    pub cmdline: Option<Capture>,
+    #[serde(default)]
+    pub serve: bool,
+}
+
+/// Adds a tool with subcommands, or extends a known one.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Tool {
+    pub cmd: String,
+    #[serde(default)]
+    pub subcommands: Vec<String>,
+    /// Global options whose value is the next argument.
+    #[serde(default)]
+    pub value_options: Vec<String>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Requests {
+    pub id_env: EnvName,
+    pub output: PathBuf,
+    pub format: LogFormat,
+    #[serde(deserialize_with = "duration")]
+    pub linger: Duration,
+    #[serde(deserialize_with = "duration")]
+    pub max_duration: Duration,
+    #[serde(deserialize_with = "duration")]
+    pub min_cpu: Duration,
+    /// 0 for no limit.
+    pub max_lines_per_second: u32,
+    #[serde(deserialize_with = "at_least::<_, 1>")]
+    pub max_open: usize,
+    #[serde(deserialize_with = "duration")]
+    pub summary_interval: Duration,
+}
+
+impl Default for Requests {
+    fn default() -> Self {
+        Self {
+            id_env: EnvName("CORRELATION_ID".into()),
+            output: "-".into(),
+            format: LogFormat::Json,
+            linger: Duration::from_secs(2),
+            max_duration: Duration::from_hours(1),
+            min_cpu: Duration::ZERO,
+            max_lines_per_second: 0,
+            max_open: 10_000,
+            summary_interval: Duration::from_mins(1),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LogFormat {
+    Json,
+    Logfmt,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Profile {
+    pub directory: PathBuf,
+    #[serde(deserialize_with = "duration")]
+    pub max_duration: Duration,
+    #[serde(deserialize_with = "profile_size")]
+    pub max_size: ByteSize,
+    /// Of the observer and the profiler's helper together; by default 16 times `max_size`.
+    #[serde(deserialize_with = "profile_memory")]
+    pub max_memory: Option<ByteSize>,
+    #[serde(deserialize_with = "at_least::<_, 1>")]
+    pub max_profiles: usize,
+    #[serde(deserialize_with = "frequency")]
+    pub frequency: u32,
+}
+
+impl Default for Profile {
+    fn default() -> Self {
+        Self {
+            directory: "/var/lib/observer/profiles".into(),
+            max_duration: Duration::from_mins(1),
+            max_size: ByteSize::mib(16),
+            max_memory: None,
+            max_profiles: 10,
+            frequency: 19,
+        }
+    }
+}

@@ -1,0 +1,262 @@
+//! The engine's thread: when it drains the ring, sweeps and answers messages.
+
+use super::{
+    core::Core,
+    mailbox::{Freshness, Inbox, Message, Reload, Report},
+};
+use crate::{
+    export::requests::RequestLog,
+    model::{Event, Finished, Health, MILLISECOND_NS as MS, SECOND_NS},
+    source::{Sources, clock, memory},
+};
+use anyhow::Result;
+use std::{sync::mpsc::SyncSender, thread, time::Duration};
+
+/// Poll this often while a log is streaming or a name is awaited; otherwise once a second.
+const BUSY_POLL_NS: u64 = 50 * MS;
+/// With nobody asking, running processes are still credited this often.
+const SWEEP_PERIOD_NS: u64 = 15 * SECOND_NS;
+/// Sweeps on demand may take one part in this many of a CPU, and come at least once a second.
+const SWEEP_SHARE: u64 = 100;
+
+pub struct Outputs {
+    /// `None` outside the daemon.
+    pub request_log: Option<RequestLog>,
+    pub finished: Option<SyncSender<Finished>>,
+}
+
+pub struct Engine {
+    core: Core,
+    sources: Sources,
+    outputs: Outputs,
+    inbox: Inbox,
+    last_sweep_ns: u64,
+    sweep_cost_ns: u64,
+    sweep_works: bool,
+    /// The last reload, if any, succeeded.
+    config_works: bool,
+    /// Finished processes that their reader had no room for.
+    unread: u64,
+}
+
+impl Engine {
+    pub fn new(core: Core, sources: Sources, outputs: Outputs, inbox: Inbox) -> Self {
+        let (last_sweep_ns, sweep_cost_ns, unread) = Default::default();
+        Self {
+            core,
+            sources,
+            outputs,
+            inbox,
+            last_sweep_ns,
+            sweep_cost_ns,
+            sweep_works: true,
+            config_works: true,
+            unread,
+        }
+    }
+
+    /// Reads and names the processes that are already running.
+    pub fn take_baselines(&mut self) -> Result<()> {
+        self.sweep()?;
+        self.await_cmdlines(SECOND_NS);
+        self.step(Core::catch_up);
+        Ok(())
+    }
+
+    pub fn run(mut self) {
+        loop {
+            let timeout_ns = if self.core.is_busy() { BUSY_POLL_NS } else { SECOND_NS };
+            self.inbox.wait(&self.sources.probes.ring, timeout_ns);
+            self.drain(false);
+            while let Some(message) = self.inbox.next() {
+                if let Message::Stop { patience_ns, reply } = message {
+                    let last = self.stop(patience_ns);
+                    drop(self);
+                    let _ = reply.send(last);
+                    return;
+                }
+                self.serve(message);
+            }
+            let now_ns = clock::now_ns();
+            self.sweep_if_older(if self.core.needs_sweep_now() {
+                0
+            } else if self.core.wants_sweep(self.last_sweep_ns, now_ns, now_ns + BUSY_POLL_NS) {
+                self.sweep_gap_ns()
+            } else {
+                SWEEP_PERIOD_NS
+            });
+            self.step(Core::advance);
+            self.step(Core::review_requests);
+        }
+    }
+
+    fn apply(&mut self, event: Event, now_ns: u64) {
+        self.core.apply(event, now_ns);
+        self.answer_questions(now_ns);
+    }
+
+    fn answer_questions(&mut self, now_ns: u64) {
+        while let Some(question) = self.core.next_question() {
+            if let Some(answer) = self.sources.ask(question) {
+                let starts_collection = matches!(answer, Event::StoredCgroups(_));
+                self.core.apply(answer, now_ns);
+                if starts_collection {
+                    memory::trim();
+                }
+            }
+        }
+    }
+
+    /// Has the core do `work` now, and passes on all that comes of it.
+    fn step(&mut self, work: impl FnOnce(&mut Core, u64)) {
+        let now_ns = clock::now_ns();
+        work(&mut self.core, now_ns);
+        self.answer_questions(now_ns);
+        self.sources.tend_workers(now_ns);
+        if let Some(log) = &self.outputs.request_log {
+            self.core.take_requests().iter().for_each(|record| log.write(record));
+        }
+        if let Some(stream) = &self.outputs.finished {
+            for finished in self.core.take_finished() {
+                self.unread += u64::from(stream.try_send(finished).is_err());
+            }
+        }
+    }
+
+    /// If it is `urgent`, what missed the ring is collected at once too.
+    fn drain(&mut self, urgent: bool) {
+        let now_ns = clock::now_ns();
+        // One ring's worth: the probes may be filling it as fast as it empties.
+        let mut left_bytes = self.sources.probes.ring_bytes;
+        while let Some(event) = self.sources.probes.next_event(&mut left_bytes) {
+            self.apply(event, now_ns);
+        }
+        for event in self.sources.collect_overflow(urgent) {
+            self.apply(event, now_ns);
+        }
+    }
+
+    /// The least time between two sweeps on demand.
+    fn sweep_gap_ns(&self) -> u64 {
+        (self.sweep_cost_ns * SWEEP_SHARE).clamp(100 * MS, SECOND_NS)
+    }
+
+    fn sweep_if_older(&mut self, age_ns: u64) {
+        if clock::now_ns() < self.last_sweep_ns + age_ns {
+            return;
+        }
+        let result = self.sweep();
+        if let (Err(error), true) = (&result, self.sweep_works) {
+            tracing::error!("running processes are credited only as they exit: {error:#}");
+        }
+        self.sweep_works = result.is_ok();
+    }
+
+    fn sweep(&mut self) -> Result<()> {
+        let (began_ns, cpu_ns) = (clock::now_ns(), clock::thread_cpu_ns());
+        self.last_sweep_ns = began_ns;
+        let readings = self.sources.probes.sweep(self.core.sweep_filter())?;
+        // The ring first: it holds the execs that define the sweep's contexts.
+        self.drain(true);
+        let now_ns = clock::now_ns();
+        for reading in readings {
+            self.apply(Event::Reading(reading), now_ns);
+        }
+        let ended = self.sources.end_sweep(began_ns, self.core.awaiting_final(u64::MAX));
+        self.step(|core, now_ns| core.apply(ended, now_ns));
+        self.sweep_cost_ns = clock::thread_cpu_ns() - cpu_ns;
+        Ok(())
+    }
+
+    fn serve(&mut self, message: Message) {
+        match message {
+            Message::Event(event) => self.apply(event, clock::now_ns()),
+            Message::Report { freshness, reply } => {
+                self.drain(true);
+                self.sweep_if_older(match freshness {
+                    Freshness::Scrape => self.sweep_gap_ns(),
+                    Freshness::Live => self.sweep_gap_ns() / 10,
+                });
+                self.step(Core::catch_up);
+                let _ = reply.send(self.report());
+            }
+            Message::Labels { origins, may_guess, reply } => {
+                self.drain(true);
+                let now_ns = clock::now_ns();
+                origins.iter().for_each(|origin| self.apply(Event::Sampled(*origin), now_ns));
+                self.step(Core::advance);
+                let labels = origins.iter().map(|origin| self.core.labels(origin, may_guess));
+                let _ = reply.send(labels.collect());
+            }
+            Message::Reload { reload, reply } => {
+                let is_new = reload.is_new;
+                let result = self.reload(reload);
+                self.config_works = is_new && result.is_ok();
+                let _ = reply.send(result);
+            }
+            Message::Ping { reply } => _ = reply.send(()),
+            Message::Stop { .. } => {}
+        }
+    }
+
+    fn reload(&mut self, Reload { config, request_log, .. }: Reload) -> Result<()> {
+        // What was used under the old rules is credited under them.
+        self.drain(true);
+        self.sweep_if_older(self.sweep_gap_ns());
+        self.step(Core::advance);
+        if let (Some(log), Some(output)) = (&mut self.outputs.request_log, request_log) {
+            log.switch_to(&config, output)?;
+        }
+        self.sources.probes.allow_env(&config.env_names())?;
+        self.step(|core, now_ns| core.configure(config.clone(), now_ns));
+        if let (Some(log), None) = (&mut self.outputs.request_log, &config.requests) {
+            log.close();
+        }
+        Ok(())
+    }
+
+    /// Gives procfs up to `patience_ns` to answer what it has been asked so far.
+    fn await_cmdlines(&mut self, patience_ns: u64) {
+        let deadline_ns = clock::now_ns() + patience_ns;
+        // Containers' names get one turn: one that is not there yet may take seconds.
+        let mut is_waiting = self.core.is_busy();
+        while is_waiting && clock::now_ns() < deadline_ns {
+            self.inbox.wait(&self.sources.probes.ring, 10 * MS);
+            self.drain(false);
+            while let Some(message) = self.inbox.next() {
+                self.serve(message);
+            }
+            self.step(Core::advance);
+            is_waiting = self.core.awaits_cmdlines();
+        }
+    }
+
+    fn report(&self) -> Report {
+        let mut health = Health { losses: self.sources.probes.losses(), ..Health::default() };
+        health.losses.insert("final_missed".into(), self.core.finals_missed());
+        health.losses.extend((self.unread > 0).then(|| ("slow_reader".into(), self.unread)));
+        let works = [("probes", true), ("config", self.config_works), ("sweep", self.sweep_works)];
+        health.collectors.extend(works.map(|(name, works)| (name.into(), works)));
+        if let Some(log) = &self.outputs.request_log {
+            log.add_health(self.core.requests_closed_early(), &mut health);
+        }
+        Report { accounts: self.core.accounts(clock::now_ns()), health }
+    }
+
+    /// Waits up to `patience_ns` for the final readings of processes that have exited.
+    fn stop(&mut self, patience_ns: u64) -> Report {
+        let deadline_ns = clock::now_ns() + patience_ns;
+        self.drain(true);
+        let _ = self.sweep();
+        let exited_by_ns = clock::now_ns();
+        while self.core.awaiting_final(exited_by_ns).next().is_some()
+            && clock::now_ns() < deadline_ns
+        {
+            thread::sleep(Duration::from_millis(5));
+            self.drain(true);
+        }
+        self.await_cmdlines(100 * MS);
+        self.step(Core::close);
+        self.report()
+    }
+}

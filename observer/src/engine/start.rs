@@ -1,0 +1,69 @@
+//! Loads the probes, and starts the engine's thread and its workers.
+
+use super::{
+    core::{Core, Settings},
+    event_loop::{Engine, Outputs},
+    handle::Handle,
+    mailbox::{self, Message},
+};
+use crate::{
+    config::Config,
+    export::requests::RequestLog,
+    model::Finished,
+    source::{
+        Sources, clock, machine, memory,
+        pressure::PressureWorker,
+        probe::{self, Probes},
+    },
+};
+use anyhow::Result;
+use std::{
+    sync::{Arc, Mutex, mpsc::SyncSender},
+    thread,
+};
+
+/// The daemon follows a quarter more processes than the kernel has entries for, or this many.
+const MIN_TRACKED: usize = 40_960;
+
+pub struct Options {
+    pub probe: probe::Options,
+    pub config: Arc<Config>,
+    /// Write the request log, if the config has one.
+    pub log_requests: bool,
+    /// Gets every process as it finishes. One that does not fit is counted as lost.
+    pub finished: Option<SyncSender<Finished>>,
+}
+
+/// From its return on, every process is counted.
+pub fn start(options: Options) -> Result<Handle> {
+    let Options { probe, config, log_requests, finished } = options;
+    let request_log = log_requests.then(|| RequestLog::open(&config)).transpose()?;
+    // First, so that it reads every cgroup's baseline while the probes load.
+    let pressure = PressureWorker::start(&probe.paths, &probe.cgroups, config.series.limits())?;
+    let probes = Probes::load(&probe, &config.env_names())?;
+    let (inbox, mailbox) = mailbox::channel()?;
+    let settings = Settings {
+        page_bytes: rustix::param::page_size() as u64,
+        max_processes: (probe.max_processes as usize / 4 * 5).max(MIN_TRACKED),
+        logs_requests: log_requests,
+        streams_finished: finished.is_some(),
+    };
+    let handle = Handle {
+        mailbox: mailbox.clone(),
+        pressure: pressure.clone(),
+        host: machine::identify(&probe.paths),
+        started_ns: probes.started_ns,
+        series: Arc::new(Mutex::new(config.series)),
+        profile_counts: Arc::default(),
+        options: Arc::new(probe),
+        ebpf: probes.ebpf.clone(),
+    };
+    let deliver = Arc::new(move |event| mailbox.send(Message::Event(event)));
+    let sources = Sources::new(probes, pressure, &handle.options.paths, deliver);
+    let core = Core::new(config, settings, clock::now_ns());
+    let mut engine = Engine::new(core, sources, Outputs { request_log, finished }, inbox);
+    engine.take_baselines()?;
+    memory::trim();
+    thread::Builder::new().name("engine".into()).spawn(move || engine.run())?;
+    Ok(handle)
+}

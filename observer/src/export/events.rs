@@ -1,0 +1,99 @@
+//! `observer events`: a line for each finished process.
+
+use super::{mask::masked, rows};
+use crate::{
+    model::{Finished, Labels, Name},
+    source::clock,
+    text,
+};
+use serde::Serialize;
+use std::collections::BTreeMap;
+
+#[derive(Serialize)]
+struct Object<'a> {
+    time: String,
+    pid: u32,
+    ppid: u32,
+    #[serde(flatten)]
+    labels: &'a Labels,
+    parent_cmd: &'a str,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    fields: &'a BTreeMap<Name, Name>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    correlation_id: Option<&'a str>,
+    outcome: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    exit_code: Option<u8>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    signal: Option<u8>,
+    #[serde(flatten)]
+    usage: rows::Usage,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    args: Option<Vec<String>>,
+}
+
+pub struct Printer {
+    pub json: bool,
+    pub with_args: bool,
+}
+
+fn columns(
+    [time, pid, ppid, service, parent, status, cpu, real, peak, command]: [&str; 10],
+) -> String {
+    let (service, parent) = (text::fit(service, 20), text::fit(parent, 10));
+    format!(
+        "{time:<13} {pid:>7} {ppid:>7} {service} {parent} {status:<8} {cpu:>6} {real:>6} {peak:>5} {command}\n"
+    )
+}
+
+impl Printer {
+    pub fn header(&self) -> String {
+        let titles = [
+            "TIME", "PID", "PPID", "SERVICE", "PARENT", "STATUS", "CPU", "LIFE", "PEAK", "COMMAND",
+        ];
+        if self.json { String::new() } else { columns(titles) }
+    }
+
+    pub fn line(&self, finished: &Finished) -> String {
+        let Finished { process, identity, parent_cmd, args } = finished;
+        let Some(exit) = process.exit else { return String::new() };
+        let time = text::timestamp(clock::unix_ns(exit.time_ns));
+        let peak_bytes = Some(process.peak_bytes).filter(|bytes| *bytes > 0);
+        let args = self.with_args.then(|| masked(args));
+        if self.json {
+            let object = Object {
+                time,
+                pid: process.pid,
+                ppid: process.ppid,
+                labels: &identity.labels,
+                parent_cmd,
+                fields: &identity.fields,
+                correlation_id: identity.request_id.as_deref(),
+                outcome: crate::model::OUTCOMES[exit.outcome() as usize],
+                exit_code: exit.code(),
+                signal: exit.signal(),
+                usage: rows::Usage::new(&process.usage, peak_bytes),
+                args,
+            };
+            return text::json(&object) + "\n";
+        }
+        let quoted = |arg: &String| {
+            if arg.is_empty() || arg.contains(' ') { format!("'{arg}'") } else { arg.clone() }
+        };
+        let whole = args
+            .filter(|args| !args.is_empty())
+            .map(|args| args.iter().map(quoted).collect::<Vec<_>>().join(" "));
+        columns([
+            &time[11..],
+            &process.pid.to_string(),
+            &process.ppid.to_string(),
+            &identity.labels.service.service_name,
+            if parent_cmd.is_empty() { "-" } else { parent_cmd },
+            &exit.describe(),
+            &text::duration(process.usage.cpu_ns()),
+            &text::duration(process.usage.real_ns),
+            &peak_bytes.map_or("-".to_owned(), |bytes| text::bytes(bytes as f64)),
+            &text::printable(&whole.unwrap_or_else(|| identity.labels.command())),
+        ])
+    }
+}

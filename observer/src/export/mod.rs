@@ -1,0 +1,9 @@
+//! Renders snapshots and finished processes: as metrics, as JSON and as log lines.
+
+pub mod events;
+pub mod mask;
+pub mod metrics;
+pub mod requests;
+pub mod rows;
+pub mod scrapers;
+pub mod wire;

@@ -1,0 +1,107 @@
+//! What the sources tell the core, and what the core asks of them.
+
+use super::{
+    container::{ContainerQuery, Lookup},
+    fetches::Fetches,
+    pressure::CgroupOwner,
+};
+use foldhash::HashMap;
+use observer_common::{Command, Key, Origin, Overflow, Reading};
+use std::sync::Arc;
+
+/// A command line, as a probe or procfs gave it.
+#[derive(Clone, Debug, Default)]
+pub struct CommandLine {
+    /// Each ends in a NUL.
+    pub args: Arc<[u8]>,
+    /// The allow-listed `NAME=value`s, likewise.
+    pub env: Box<[u8]>,
+    pub comm: [u8; 16],
+    /// The same process ran the previous command.
+    pub replaces: bool,
+    /// `args` was not read at exec, so the process may have rewritten it.
+    pub may_be_title: bool,
+    pub is_init: bool,
+    pub kernel_thread: bool,
+}
+
+#[derive(Clone, Debug)]
+pub enum Event {
+    /// A process's counters, from the ring, a sweep or the process map.
+    Reading(Reading),
+    /// Defines a context.
+    Exec {
+        command: Command,
+        args: Arc<[u8]>,
+        env: Box<[u8]>,
+    },
+    CgroupCreated {
+        id: u64,
+        time_ns: u64,
+        path: String,
+    },
+    /// The kernel's sum of the processes of one origin that found the ring full. It only rises,
+    /// until it `is_removed` and the next one starts from 0.
+    Overflow {
+        origin: Origin,
+        sum: Overflow,
+        is_removed: bool,
+    },
+    /// Every live process has had a reading since `began_ns`.
+    SweepEnded {
+        began_ns: u64,
+        /// The CPU time of processes that have exited, as the probes saw it after their teardown.
+        later_runtimes_ns: HashMap<Key, u64>,
+    },
+    /// The profiler is about to ask for the labels of this origin.
+    Sampled(Origin),
+    /// `/metrics` has been fetched.
+    Fetched(Fetches),
+
+    /// Answers [`Question::CgroupPath`]. `None` if the probes had no room for it.
+    CgroupPath {
+        id: u64,
+        path: Option<String>,
+    },
+    /// Answers [`Question::StoredCgroups`].
+    StoredCgroups(Vec<u64>),
+    /// Answers [`Question::CommandLine`]. `None` if the process is gone or cannot be read.
+    CommandLine {
+        context: u64,
+        line: Option<CommandLine>,
+    },
+    /// Answers [`Question::ContainerName`].
+    ContainerName {
+        key: String,
+        lookup: Lookup,
+    },
+    /// The queue for this question was full, so it will get no answer.
+    Refused(Question),
+}
+
+/// Takes an event from a worker's thread to the core.
+pub type Deliver = Arc<dyn Fn(Event) + Send + Sync>;
+
+/// The first two are answered at once, the next two by a worker, and the last two not at all.
+#[derive(Clone, Debug)]
+pub enum Question {
+    CgroupPath(u64),
+    /// Which cgroups' paths do the probes hold?
+    StoredCgroups,
+    /// For a process whose exec no probe saw. It was alive at `seen_ns`.
+    CommandLine {
+        context: u64,
+        key: Key,
+        seen_ns: u64,
+    },
+    /// With the user whose files hold the name, unless that is root.
+    ContainerName {
+        key: String,
+        query: ContainerQuery,
+        rootless_user: Option<u32>,
+    },
+    /// Frees the room that a cgroup's path takes in the probes.
+    ForgetCgroup(u64),
+    /// Has the pressure of a cgroup, given by its id, added to its owner's.
+    WatchPressure(u64, Box<CgroupOwner>),
+}

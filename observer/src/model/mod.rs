@@ -1,0 +1,38 @@
+//! Plain types that the other folders pass to each other. It imports none of them.
+
+mod container;
+pub mod counters;
+mod error;
+mod event;
+mod fetches;
+mod histogram;
+mod labels;
+pub mod limits;
+mod pressure;
+mod process;
+mod profiling;
+mod request;
+mod service_table;
+mod snapshot;
+mod time;
+
+pub use container::{
+    ContainerNames, ContainerQuery, ContainerRuntime, ContainerStart, Lookup, SANDBOX,
+};
+pub use counters::{OUTCOMES, Totals};
+pub use error::Invalid;
+pub use event::{CommandLine, Deliver, Event, Question};
+pub use fetches::{Fetches, SCRAPER_TIMEOUT_NS, ScraperProgress};
+pub use histogram::Histogram;
+pub use labels::{Identity, Labels, Name, OTHER, Service};
+pub use limits::Limit;
+pub use pressure::{CgroupOwner, Pressure, PressureReport, RESOURCES, ServicePressure, Stall};
+pub use process::{Exit, Finished, Process, held_until_ns};
+pub use profiling::ProfileCounts;
+pub use request::{Cost, Request, RequestRecord};
+pub use service_table::{SeriesLimits, ServiceTable};
+pub use snapshot::{
+    Accounts, CommandRow, FieldRanking, Health, Host, HostCpu, PrepareRow, ProcessRow, Ranked,
+    Ranking, Snapshot,
+};
+pub use time::{MILLISECOND_NS, SECOND_NS, nanos, seconds};

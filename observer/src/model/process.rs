@@ -1,0 +1,88 @@
+//! One process: what it used, and how it ended.
+
+use super::{
+    counters::Totals,
+    labels::{Identity, Name},
+};
+use observer_common::{Key, Outcome, YOUNG_NS, flag};
+use std::sync::Arc;
+
+/// Until when the usage of a process is held back; 0 if it is not. `flags` are a reading's.
+///
+/// A new fork is probably about to exec, and all that it has used then belongs to the new command.
+/// Counters and profiles both follow this rule.
+pub fn held_until_ns(key: Key, flags: u8) -> u64 {
+    if flags & flag::EXECED == 0 { key.start_ns.saturating_add(YOUNG_NS) } else { 0 }
+}
+
+/// How a process ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Exit {
+    pub time_ns: u64,
+    /// As `wait4` reports it.
+    pub status: u16,
+    pub oom: bool,
+}
+
+impl Exit {
+    pub fn signal(&self) -> Option<u8> {
+        Some((self.status & 0x7f) as u8).filter(|signal| *signal != 0)
+    }
+
+    pub fn code(&self) -> Option<u8> {
+        self.signal().is_none().then_some((self.status >> 8) as u8)
+    }
+
+    pub fn failed(&self) -> bool {
+        self.status != 0
+    }
+
+    /// At most eight characters.
+    pub fn describe(&self) -> String {
+        match (self.outcome(), self.signal()) {
+            (Outcome::Success, _) => "ok".to_owned(),
+            (Outcome::Oom, _) => "OOM kill".to_owned(),
+            (_, Some(signal)) => signal_hook::low_level::signal_name(signal.into())
+                .map_or_else(|| format!("SIG{signal}"), |name| name.chars().take(8).collect()),
+            (_, None) => format!("exit {}", self.code().unwrap_or(0)),
+        }
+    }
+
+    pub fn outcome(&self) -> Outcome {
+        match self.signal() {
+            Some(_) if self.oom => Outcome::Oom,
+            Some(_) => Outcome::Signal,
+            None if self.failed() => Outcome::Error,
+            None => Outcome::Success,
+        }
+    }
+}
+
+/// One process, over its whole life so far.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Process {
+    pub pid: u32,
+    pub ppid: u32,
+    pub start_ns: u64,
+    pub usage: Totals,
+    pub resident_bytes: u64,
+    /// 0 if unknown.
+    pub peak_bytes: u64,
+    pub exit: Option<Exit>,
+}
+
+impl Process {
+    pub fn key(&self) -> Key {
+        Key { start_ns: self.start_ns, pid: self.pid, pad: 0 }
+    }
+}
+
+/// A process whose usage is final.
+#[derive(Clone, Debug)]
+pub struct Finished {
+    pub process: Process,
+    pub identity: Arc<Identity>,
+    pub parent_cmd: Name,
+    /// NUL-separated. Show them only on request.
+    pub args: Arc<[u8]>,
+}

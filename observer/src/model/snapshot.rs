@@ -1,0 +1,134 @@
+//! The state of the observer at one moment. Metrics, `/api/v1/snapshot` and `top` are made from it.
+
+use super::{
+    counters::Totals,
+    histogram::Histogram,
+    labels::{Labels, Name, Service},
+    limits::Hits,
+    pressure::PressureReport,
+    process::Process,
+    profiling::ProfileCounts,
+};
+use serde::{Deserialize, Serialize};
+use std::{collections::BTreeMap, sync::Arc};
+
+/// `Handle::snapshot` makes it, and nothing changes it afterwards. Every reader gets the same
+/// figures. Times are on the host's monotonic clock.
+#[derive(Debug, Default)]
+pub struct Snapshot {
+    /// [`Self::VERSION`] of the observer that made it.
+    pub version: u32,
+    pub host: Host,
+    /// Changes when the daemon restarts.
+    pub started_ns: u64,
+    /// The wall clock at `accounts.time_ns`.
+    pub unix_time_ns: u64,
+    /// Whether `--cgroup` limits the view.
+    pub scoped: bool,
+    pub accounts: Accounts,
+    pub host_cpu: Option<HostCpu>,
+    pub pressure: PressureReport,
+    pub health: Health,
+    pub profiling: ProfileCounts,
+    pub limit_hits: Hits,
+}
+
+impl Snapshot {
+    /// Rises only when a figure changes its meaning, and not when one is added.
+    pub const VERSION: u32 = 1;
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Host {
+    pub name: Name,
+    /// Changes at each boot, which is when the monotonic clock restarts.
+    pub boot_id: Name,
+}
+
+/// What the ledger holds.
+#[derive(Debug, Default, PartialEq)]
+pub struct Accounts {
+    pub time_ns: u64,
+    /// `[series] max`.
+    pub series_limit: usize,
+    /// In the order of their labels.
+    pub commands: Vec<CommandRow>,
+    /// The running processes that have used the most CPU time, heaviest first.
+    pub processes: Vec<ProcessRow>,
+    /// The latest processes to finish, oldest first.
+    pub exits: Vec<ProcessRow>,
+    pub fields: Vec<FieldRanking>,
+    pub prepare: Vec<PrepareRow>,
+}
+
+#[derive(Debug, Default)]
+pub struct Health {
+    /// Detail that was lost, by reason.
+    pub losses: BTreeMap<Name, u64>,
+    /// Whether each source works.
+    pub collectors: BTreeMap<Name, bool>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct CommandRow {
+    pub labels: Arc<Labels>,
+    /// When this label set appeared. One that expires and returns starts from 0.
+    pub born_ns: u64,
+    pub totals: Totals,
+    pub running: u64,
+    pub resident_bytes: u64,
+    pub max_rss_bytes: Option<u64>,
+    pub durations: Option<Histogram>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ProcessRow {
+    pub labels: Arc<Labels>,
+    pub process: Process,
+}
+
+/// How long a service's containers took to start.
+#[derive(Debug, PartialEq)]
+pub struct PrepareRow {
+    pub service: Service,
+    pub born_ns: u64,
+    pub durations: Histogram,
+}
+
+/// The heaviest values of one `[[field]]`. Its JSON keys are released.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct FieldRanking {
+    pub name: Name,
+    /// The config lets its values leave the host over HTTP.
+    #[serde(skip)]
+    pub is_served: bool,
+    pub window_ns: u64,
+    pub cpu_ns: Ranking,
+    pub io_bytes: Ranking,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Ranking {
+    pub total: u64,
+    /// No value's true weight exceeds its listed one by more than this.
+    pub max_error: u64,
+    /// Heaviest first.
+    pub values: Vec<Ranked>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Ranked {
+    pub value: Name,
+    pub weight: u64,
+}
+
+/// Sums over all CPUs. Its JSON keys are released.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct HostCpu {
+    pub cpus: u32,
+    pub busy_ns: u64,
+    pub total_ns: u64,
+}

@@ -1,0 +1,362 @@
+//! Applies the naming rules to a command, given what its ancestors pass down.
+
+use super::{
+    cgroup::{Cgroup, Kind},
+    command,
+    facts::{Digest, Facts, Program, Supervises},
+    tools::Tools,
+    words::basename,
+};
+use crate::{
+    config::{Config, Selectors},
+    model::{CommandLine, Identity, Labels, Name, Service},
+    text,
+};
+use regex::Regex;
+use std::{
+    cell::OnceCell,
+    collections::BTreeMap,
+    hash::{BuildHasher, RandomState},
+    sync::{Arc, LazyLock},
+};
+
+/// A name that a process gives to itself and all its descendants.
+#[derive(Clone, Debug)]
+struct InheritedName {
+    name: Name,
+    /// This is the process that gave it, so its next exec changes the name.
+    is_own: bool,
+}
+
+impl InheritedName {
+    fn own(cmd: &Name) -> Self {
+        Self { name: cmd.clone(), is_own: true }
+    }
+
+    fn pass(&self, facts: &Facts, cmd: &Name) -> Self {
+        if self.is_own && facts.line.replaces {
+            Self::own(cmd)
+        } else {
+            Self { name: self.name.clone(), is_own: false }
+        }
+    }
+}
+
+/// A command's own names, and all that its descendants inherit.
+#[derive(Clone, Debug)]
+pub struct Lineage {
+    pub cmd: Name,
+    subcmd: Name,
+    passes_nothing: bool,
+    /// A hash of [`Cgroup::boundary`].
+    boundary: u64,
+    /// The `[[service]]` of the nearest process that matched one.
+    rule: Option<Name>,
+    supervised: Option<InheritedName>,
+    supervises: Option<Supervises>,
+    /// The `.service` unit that it or an ancestor was started in.
+    unit: Option<Name>,
+    oldest: InheritedName,
+    labels: BTreeMap<Name, Name>,
+    fields: BTreeMap<Name, Name>,
+    request_id: Option<Name>,
+}
+
+impl Lineage {
+    /// Whether the two are logged on one line, if they have one service.
+    pub fn shares_request_with(&self, identity: &Identity) -> bool {
+        self.request_id == identity.request_id
+            && self.fields == identity.fields
+            && self.labels == identity.labels.extra
+    }
+
+    /// For a process that has been moved since `started`, its lineage at exec.
+    pub fn started_as(mut self, started: &Self) -> Self {
+        if self.boundary == started.boundary {
+            self.unit = self.unit.or_else(|| started.unit.clone());
+            self.rule = self.rule.or_else(|| started.rule.clone());
+        }
+        self
+    }
+}
+
+/// One process, as selectors see it.
+struct Subject<'a> {
+    facts: &'a Facts,
+    cmd: &'a str,
+    subcmd: &'a str,
+    uid: u32,
+    cgroup: &'a Cgroup,
+    cmdline: OnceCell<String>,
+}
+
+impl Subject<'_> {
+    fn cmdline(&self) -> &str {
+        self.cmdline.get_or_init(|| cmdline(self.facts))
+    }
+
+    fn cmdline_matches(&self, regex: &Regex) -> bool {
+        match &self.facts.digest {
+            Some(digest) => digest.group(regex).is_some(),
+            None => regex.is_match(self.cmdline()),
+        }
+    }
+
+    fn matches(&self, selectors: Selectors) -> bool {
+        // `top` writes a command with its subcommand.
+        let is_cmd =
+            |cmd: &str| cmd == self.cmd || cmd.split_once(' ') == Some((self.cmd, self.subcmd));
+        selectors.cmd.is_none_or(is_cmd)
+            && selectors.subcmd.is_none_or(|subcmd| subcmd == self.subcmd)
+            && selectors.uid.is_none_or(|uid| uid == self.uid)
+            && cgroup_matches(self.cgroup, selectors)
+            && selectors.cmdline.is_none_or(|pattern| self.cmdline_matches(&pattern.0))
+    }
+
+    fn value(&self, env: Option<&Name>, cmdline: Option<&Regex>) -> Option<Name> {
+        let value = match (env, &self.facts.digest) {
+            (Some(name), _) => {
+                let mut variables = self.facts.line.env.split(|byte| *byte == 0);
+                let value = |v| <[u8]>::strip_prefix(v, name.as_bytes())?.strip_prefix(b"=");
+                String::from_utf8_lossy(variables.find_map(value)?)
+            }
+            (None, Some(digest)) => (&**digest.group(cmdline?)?).into(),
+            (None, None) => cmdline?.captures(self.cmdline())?.get(1)?.as_str().into(),
+        };
+        (!value.is_empty()).then(|| text::name(&value))
+    }
+}
+
+fn cmdline(facts: &Facts) -> String {
+    String::from_utf8_lossy(&facts.line.args).trim_end_matches('\0').replace('\0', " ")
+}
+
+/// Keyed, so that no container can be named to collide with another.
+fn boundary(cgroup: &Cgroup) -> u64 {
+    static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+    HASHER.hash_one(cgroup.boundary())
+}
+
+fn cgroup_matches(cgroup: &Cgroup, selectors: Selectors) -> bool {
+    let names = &cgroup.names;
+    selectors.k8s_namespace.is_none_or(|namespace| *namespace == *names.service.k8s_namespace)
+        && selectors.cgroup.is_none_or(|pattern| pattern.0.is_match(&cgroup.path))
+        && selectors
+            .k8s_pod
+            .is_none_or(|pattern| !names.pod_name.is_empty() && pattern.0.is_match(&names.pod_name))
+}
+
+/// The built-in rules, with those of a config.
+pub struct Rules {
+    pub config: Arc<Config>,
+    tools: Tools,
+}
+
+impl Rules {
+    pub fn new(config: Arc<Config>) -> Self {
+        Self { tools: Tools::new(&config.tools), config }
+    }
+
+    fn program(&self, facts: &Facts) -> Program {
+        if let Some(digest) = &facts.digest {
+            return digest.program.clone();
+        }
+        let (args, comm) =
+            (String::from_utf8_lossy(&facts.line.args), text::until_nul(&facts.line.comm));
+        let argv: Vec<&str> = args.split_terminator('\0').collect();
+        let (cmd, subcmd) = if facts.line.kernel_thread {
+            let name = argv.first().copied().unwrap_or(&comm);
+            (text::name(name.split('/').next().unwrap_or(name)), Name::default())
+        } else {
+            command::name(&argv, &comm, facts.line.may_be_title, &self.tools)
+        };
+        Program { supervises: supervises(&cmd, &argv), cmd, subcmd }
+    }
+
+    /// `facts` without its command line. These rules name it as before, and so do later ones,
+    /// except that no new regex matches it.
+    pub fn digest(&self, facts: Facts) -> Facts {
+        let cmdline = OnceCell::new();
+        let matches = self.config.cmdline_regexes().filter_map(|regex| {
+            let groups = regex.captures(cmdline.get_or_init(|| self::cmdline(&facts)))?;
+            let group = groups.get(1).map_or("", |group| group.as_str());
+            Some((regex.as_str().into(), text::name(group)))
+        });
+        let digest = Digest { program: self.program(&facts), matches: matches.collect() };
+        let line = CommandLine { args: Arc::default(), ..facts.line };
+        Facts { line, digest: Some(digest.into()) }
+    }
+
+    /// The lineage of a command that runs in `cgroup`, after or under `previous`.
+    pub fn derive(
+        &self,
+        previous: Option<&Lineage>,
+        facts: &Facts,
+        cgroup: &Cgroup,
+        uid: u32,
+    ) -> Lineage {
+        let (Program { cmd, subcmd, supervises }, boundary) =
+            (self.program(facts), boundary(cgroup));
+        let previous =
+            previous.filter(|previous| !previous.passes_nothing && previous.boundary == boundary);
+        let subject =
+            Subject { facts, cmd: &cmd, subcmd: &subcmd, uid, cgroup, cmdline: OnceCell::new() };
+
+        let mut rules = self.config.services.iter().map(toml::Spanned::get_ref);
+        let own_rule = rules.find(|rule| subject.matches(rule.selectors())).map(|rule| &rule.name);
+        let mut labels = previous.map(|previous| previous.labels.clone()).unwrap_or_default();
+        for label in self.config.labels.iter().map(toml::Spanned::get_ref) {
+            let (env, regex) = (label.env.as_ref(), label.cmdline.as_ref());
+            let value = subject.value(env.map(|env| &env.0), regex.map(|regex| &regex.0));
+            labels.extend(value.map(|value| (label.name.0.clone(), value)));
+        }
+        let mut fields = previous.map(|previous| previous.fields.clone()).unwrap_or_default();
+        for field in self.config.fields.iter().map(toml::Spanned::get_ref) {
+            let (env, regex) = (field.env.as_ref(), field.cmdline.as_ref());
+            let value = subject.value(env.map(|env| &env.0), regex.map(|regex| &regex.0));
+            fields.extend(value.map(|value| (field.name.0.clone(), value)));
+        }
+        let id_env = self.config.requests.as_ref().map(|requests| &requests.id_env.0);
+
+        Lineage {
+            passes_nothing: facts.line.is_init || facts.line.kernel_thread,
+            boundary,
+            rule: own_rule.or_else(|| previous?.rule.as_ref()).cloned(),
+            supervised: previous.and_then(|previous| match &previous.supervises {
+                Some(Supervises::Named(name)) => {
+                    Some(InheritedName { name: name.clone(), is_own: false })
+                }
+                Some(Supervises::Children) if !facts.line.replaces => {
+                    Some(InheritedName::own(&cmd))
+                }
+                _ => Some(previous.supervised.as_ref()?.pass(facts, &cmd)),
+            }),
+            supervises,
+            unit: match cgroup.kind {
+                Kind::Unit => cgroup.name.ends_with(".service").then(|| cgroup.name.clone()),
+                Kind::Plain => previous.and_then(|previous| previous.unit.clone()),
+                Kind::Root | Kind::Container => None,
+            },
+            oldest: previous
+                .map_or_else(|| InheritedName::own(&cmd), |p| p.oldest.pass(facts, &cmd)),
+            labels,
+            fields,
+            request_id: subject.value(id_env, None).or_else(|| previous?.request_id.clone()),
+            cmd,
+            subcmd,
+        }
+    }
+
+    /// The identity of a process, and the rule that gave it its service.
+    pub fn identify(
+        &self,
+        lineage: &Lineage,
+        facts: &Facts,
+        cgroup: &Cgroup,
+        uid: u32,
+    ) -> (Identity, &'static str) {
+        let mut service = cgroup.service();
+        let supervised = lineage.supervised.as_ref().map(|inherited| &inherited.name);
+        let (name, reason) = match (&lineage.rule, cgroup.kind, supervised) {
+            _ if facts.line.kernel_thread => ("kernel".into(), "it is a kernel thread"),
+            (Some(rule), ..) => (rule.clone(), "rule 1: a [[service]] matches it or an ancestor"),
+            (_, Kind::Container, Some(name)) if cgroup.pod.is_none() => (
+                text::name(&format!("{}/{name}", service.service_name)),
+                "rule 3: its supervisor, inside its container",
+            ),
+            (_, Kind::Container, _) => (service.service_name, "rule 2: its container"),
+            (.., Some(name)) => (name.clone(), "rule 3: its supervisor"),
+            (_, Kind::Unit, _) => (service.service_name, "rule 4: its systemd unit"),
+            (_, Kind::Plain, _) => match &lineage.unit {
+                Some(unit) => (unit.clone(), "rule 5: the unit that it was started in"),
+                None => (service.service_name, "rule 5: the path of its cgroup"),
+            },
+            (_, Kind::Root, _) => (lineage.oldest.name.clone(), "rule 6: its oldest ancestor"),
+        };
+        service.service_name = name;
+        let timed = self.config.histogram.duration.as_ref().is_some_and(|histogram| {
+            histogram.service_name.as_ref().is_none_or(|name| **name == *service.service_name)
+                && selects(histogram.selectors(), lineage, facts, cgroup, uid)
+        });
+        let (cmd, subcmd) = (lineage.cmd.clone(), lineage.subcmd.clone());
+        let identity = Identity {
+            labels: Arc::new(Labels { service, cmd, subcmd, extra: lineage.labels.clone() }),
+            fields: lineage.fields.clone(),
+            request_id: lineage.request_id.clone(),
+            timed,
+        };
+        (identity, reason)
+    }
+
+    /// Whether `[histogram.prepare]` selects the first command of a container.
+    pub fn times_start_up(
+        &self,
+        lineage: &Lineage,
+        facts: &Facts,
+        cgroup: &Cgroup,
+        uid: u32,
+    ) -> bool {
+        self.config.histogram.prepare.as_ref().is_some_and(|histogram| {
+            let service = self.identify(lineage, facts, cgroup, uid).0.labels.service.clone();
+            histogram.service_name.as_ref().is_none_or(|name| **name == *service.service_name)
+                && selects(histogram.selectors(), lineage, facts, cgroup, uid)
+        })
+    }
+
+    /// The service that owns the whole of `cgroup`, and the length of the path that it owns.
+    /// `lineage` is that of any process there.
+    pub fn owner(&self, lineage: &Lineage, cgroup: &Cgroup) -> Option<(Service, usize)> {
+        let mut service = cgroup.service();
+        let mut end = cgroup.owner_end;
+        if let Some(rule) = self.rule_for(cgroup) {
+            service.service_name = rule.name.clone();
+            // The rule owns the topmost cgroup that it matches, and no more than one unit.
+            let ends = cgroup.path.match_indices('/').map(|(at, _)| at).chain([cgroup.path.len()]);
+            let pattern = rule.selectors().cgroup;
+            let matches = |at: &usize| pattern.is_none_or(|p| p.0.is_match(&cgroup.path[..*at]));
+            end = ends.filter(|at| *at >= end).find(matches)?;
+        } else if let (Kind::Plain, Some(unit)) = (cgroup.kind, &lineage.unit) {
+            service.service_name = unit.clone();
+        }
+        (end > 0).then_some((service, end))
+    }
+
+    /// The name of a plain cgroup that no rule selects, and so has no owner until a unit fills it.
+    pub fn unowned_name(&self, cgroup: &Cgroup) -> Option<Service> {
+        (cgroup.kind == Kind::Plain && self.rule_for(cgroup).is_none()).then(|| cgroup.service())
+    }
+
+    /// The first rule that selects every process in `cgroup`.
+    fn rule_for(&self, cgroup: &Cgroup) -> Option<&crate::config::ServiceRule> {
+        self.config.services.iter().map(toml::Spanned::get_ref).find(|rule| {
+            !rule.selectors().concern_the_process() && cgroup_matches(cgroup, rule.selectors())
+        })
+    }
+}
+
+fn selects(
+    selectors: Selectors,
+    lineage: &Lineage,
+    facts: &Facts,
+    cgroup: &Cgroup,
+    uid: u32,
+) -> bool {
+    let (cmd, subcmd) = (&*lineage.cmd, &*lineage.subcmd);
+    Subject { facts, cmd, subcmd, uid, cgroup, cmdline: OnceCell::new() }.matches(selectors)
+}
+
+fn supervises(cmd: &str, argv: &[&str]) -> Option<Supervises> {
+    match cmd {
+        "runsv" | "s6-supervise" => {
+            // s6 supervises a service's logger as `NAME/log`.
+            let folder = argv.last().filter(|_| argv.len() > 1)?.trim_end_matches('/');
+            let name = basename(folder.strip_suffix("/log").unwrap_or(folder));
+            (!name.is_empty()).then(|| Supervises::Named(text::name(name)))
+        }
+        "supervisord" => Some(Supervises::Children),
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,10 @@
+//! Parts of a program's name.
+
+pub fn basename(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
+/// `python3.11` is `python`.
+pub fn unversioned(cmd: &str) -> &str {
+    cmd.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.')
+}

@@ -1,0 +1,94 @@
+//! Merges the frames of interpreted languages into native stacks.
+//!
+//! Each is a folder here, and a line in [`LANGUAGES`]. `docs/architecture.md` says how to add one.
+
+mod ruby;
+mod runtime;
+
+#[cfg(any(test, fuzzing))]
+pub use ruby::fuzz::parse_ruby_heap;
+pub use runtime::{Entry, Runtime};
+
+use crate::{
+    model::ProfileCounts,
+    profile::{
+        binaries::{Interpreter, elf::Elf},
+        budget::Budget,
+        procs::Procs,
+        sampler::{Maps, Tick},
+        unwind::Step,
+    },
+};
+use anyhow::Result;
+use observer_common::Image;
+use runtime::{Fallback, Language};
+use std::collections::BTreeSet;
+
+const LANGUAGES: &[Language] = &[ruby::LANGUAGE];
+const NOTES_MAX: usize = 16;
+
+/// Whether a library or an executable is worth opening before a sample falls in it.
+pub fn may_hold_interpreter(path: &[u8]) -> bool {
+    let name = path.rsplit(|byte| *byte == b'/').next().unwrap_or_default();
+    let mut prefixes = LANGUAGES.iter().flat_map(|language| language.file_prefixes);
+    prefixes.any(|prefix| name.starts_with(prefix.as_bytes()))
+}
+
+pub fn detect(elf: &Elf) -> Option<Interpreter> {
+    LANGUAGES.iter().find_map(|language| (language.detect)(elf))
+}
+
+/// The maps that [`Runtimes::open`] takes.
+pub fn map_names() -> impl Iterator<Item = &'static str> {
+    LANGUAGES.iter().map(|language| language.map)
+}
+
+/// One for each language.
+pub struct Runtimes {
+    all: Vec<Box<dyn Runtime>>,
+    notes: BTreeSet<String>,
+}
+
+impl Runtimes {
+    pub fn open(maps: &mut Maps, budget: Budget) -> Result<Self> {
+        let all =
+            LANGUAGES.iter().map(|language| (language.open)(maps.take(language.map)?, budget));
+        Ok(Self { all: all.collect::<Result<_>>()?, notes: BTreeSet::new() })
+    }
+
+    /// See [`Runtime::register`].
+    pub fn register(&mut self, image: Image, interpreter: &Interpreter, bias: u64, time_ns: u64) {
+        self.all.iter_mut().for_each(|runtime| runtime.register(image, interpreter, bias, time_ns));
+    }
+
+    /// See [`Runtime::merge`]. A stack that cannot be merged is added to `counts`.
+    pub fn merge(
+        &mut self,
+        procs: &Procs,
+        tick: &Tick,
+        native: &[Step],
+        counts: &mut ProfileCounts,
+    ) -> Option<(Vec<Entry>, &dyn Runtime)> {
+        for runtime in &mut self.all {
+            let (count, note) = match runtime.merge(procs, tick, native) {
+                Ok(None) => continue,
+                Ok(Some(entries)) => return Some((entries, &**runtime)),
+                Err(Fallback::UnknownVersion(note)) => (&mut counts.unknown_version, note),
+                Err(Fallback::Unreadable(note)) => (&mut counts.unreadable, note.into()),
+            };
+            *count += 1;
+            if self.notes.len() < NOTES_MAX {
+                self.notes.insert(note);
+            }
+        }
+        None
+    }
+
+    pub fn take_notes(&mut self) -> Vec<String> {
+        std::mem::take(&mut self.notes).into_iter().collect()
+    }
+
+    pub fn expire(&mut self, time_ns: u64) {
+        self.all.iter_mut().for_each(|runtime| runtime.expire(time_ns));
+    }
+}

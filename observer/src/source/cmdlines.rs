@@ -1,0 +1,98 @@
+//! Reads command lines from procfs on threads of their own, because such a read can block forever.
+
+use super::{clock, procfs};
+use crate::model::{CommandLine, Deliver, Event, Limit, SECOND_NS};
+use observer_common::Key;
+use std::{
+    path::{Path, PathBuf},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicUsize, Ordering},
+        mpsc::{Receiver, SyncSender, sync_channel},
+    },
+    thread,
+};
+
+const MAX_QUEUED: usize = 1 << 16;
+/// Each stuck process holds one. With all of them stuck, names come from `comm`.
+const MAX_THREADS: usize = 16;
+const STUCK_NS: u64 = SECOND_NS / 10;
+
+/// How much later than the probes procfs may date the start of one and the same process.
+const START_SKEW_NS: u64 = SECOND_NS;
+
+/// A context, and its process with a time at which that was alive.
+type Job = (u64, Key, u64);
+
+struct Shared {
+    procfs: PathBuf,
+    queue: Mutex<Receiver<Job>>,
+    deliver: Deliver,
+    taken: AtomicUsize,
+}
+
+pub struct Cmdlines {
+    shared: Arc<Shared>,
+    queue: SyncSender<Job>,
+    asked: usize,
+    threads: usize,
+    /// The number of requests taken up, and since when it has stood there.
+    progress: (usize, u64),
+}
+
+impl Cmdlines {
+    pub fn new(procfs: PathBuf, deliver: Deliver) -> Self {
+        let (queue, requests) = sync_channel(MAX_QUEUED);
+        let requests = Mutex::new(requests);
+        let shared = Arc::new(Shared { procfs, queue: requests, deliver, taken: 0.into() });
+        let mut cmdlines = Self { shared, queue, asked: 0, threads: 0, progress: (0, 0) };
+        cmdlines.add_thread();
+        cmdlines
+    }
+
+    /// Says whether an answer will come.
+    pub fn ask(&mut self, context: u64, key: Key, seen_ns: u64) -> bool {
+        let queued =
+            Limit::CommandLookups.allows(self.queue.try_send((context, key, seen_ns)).is_ok());
+        self.asked += usize::from(queued);
+        queued
+    }
+
+    /// Adds a thread if the queue has stopped moving.
+    pub fn unstick(&mut self, now_ns: u64) {
+        let taken = self.shared.taken.load(Ordering::Relaxed);
+        if taken == self.asked || taken != self.progress.0 {
+            self.progress = (taken, now_ns);
+        } else if now_ns >= self.progress.1 + STUCK_NS && self.threads < MAX_THREADS {
+            self.progress.1 = now_ns;
+            self.add_thread();
+        }
+    }
+
+    fn add_thread(&mut self) {
+        let shared = self.shared.clone();
+        let work = move || {
+            while let Some((context, key, seen_ns)) =
+                shared.queue.lock().ok().and_then(|queue| queue.recv().ok())
+            {
+                shared.taken.fetch_add(1, Ordering::Relaxed);
+                let line = read(&shared.procfs, key, seen_ns);
+                (shared.deliver)(Event::CommandLine { context, line });
+            }
+        };
+        self.threads +=
+            usize::from(thread::Builder::new().name("cmdlines".into()).spawn(work).is_ok());
+    }
+}
+
+fn read(procfs: &Path, key: Key, seen_ns: u64) -> Option<CommandLine> {
+    let folder = procfs.join(key.pid.to_string());
+    let stat = procfs::stat(&folder).ok()?;
+    // A process that started later has reused the pid, and may be outside the scope. The two start
+    // times cannot be compared closely: a fork reads a clock for each, and can be held up between.
+    let latest_start_ns = seen_ns.min(key.start_ns + START_SKEW_NS) + clock::suspended_ns();
+    if stat.start_ns > latest_start_ns {
+        return None;
+    }
+    procfs::command_line(&folder, key.pid, &stat).ok()
+}

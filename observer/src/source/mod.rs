@@ -1,0 +1,21 @@
+//! What accounting reads: the probes, procfs, cgroup files and container runtimes' state.
+
+pub mod capabilities;
+pub mod clock;
+mod cmdlines;
+pub mod containers;
+pub mod file_worker;
+pub mod files;
+pub mod machine;
+pub mod memory;
+mod paths;
+pub mod pressure;
+pub mod probe;
+pub mod procfs;
+mod read;
+mod sources;
+pub mod users;
+
+pub use paths::{Paths, cgroups_under, folder_of};
+pub use read::{read_text, read_up_to};
+pub use sources::Sources;

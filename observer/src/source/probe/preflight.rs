@@ -1,0 +1,72 @@
+//! What the probes need of the host. Each error names its cure.
+
+use crate::source::Paths;
+use anyhow::{Result, anyhow, bail};
+use rustix::thread::{CapabilitySet, capabilities};
+use std::{fs, os::unix::fs::MetadataExt};
+
+pub const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
+
+/// Whether this process is in the initial namespace of `kind`, whose inode number is fixed.
+fn in_host_namespace(kind: &str, inode: u64) -> bool {
+    fs::metadata(format!("/proc/self/ns/{kind}")).map_or(true, |own| own.ino() == inode)
+}
+
+pub fn privilege() -> Result<()> {
+    let held = capabilities(None)?.effective;
+    let needed = CapabilitySet::BPF | CapabilitySet::PERFMON;
+    if !held.contains(needed) && !held.contains(CapabilitySet::SYS_ADMIN) {
+        bail!(
+            "loading the probes needs privilege: run observer as root (with sudo), \
+             or give it CAP_BPF and CAP_PERFMON"
+        );
+    }
+    if !in_host_namespace("user", 0xefff_fffd) {
+        bail!(
+            "privilege inside a user namespace cannot load probes: run observer as the host's \
+             root, not in a rootless container"
+        );
+    }
+    Ok(())
+}
+
+pub fn pid_namespace() -> Result<()> {
+    if !in_host_namespace("pid", 0xefff_fffc) {
+        bail!(
+            "observer is not in the host's pid namespace, so it could not see running processes: \
+             start its container with --pid=host, or set hostPID: true"
+        );
+    }
+    Ok(())
+}
+
+pub fn lockdown() -> Result<()> {
+    let mode = fs::read_to_string("/sys/kernel/security/lockdown").unwrap_or_default();
+    if mode.contains("[confidentiality]") {
+        bail!("kernel lockdown forbids probes to read kernel memory: boot with lockdown=integrity");
+    }
+    Ok(())
+}
+
+pub fn btf() -> Result<Vec<u8>> {
+    fs::read(BTF_PATH).map_err(|error| {
+        anyhow!(
+            "cannot read the kernel's BTF at {BTF_PATH} ({error}): boot a kernel built with \
+             CONFIG_DEBUG_INFO_BTF=y, or in a container mount /sys/kernel/btf"
+        )
+    })
+}
+
+pub fn procfs(paths: &Paths) -> Result<()> {
+    if !paths.procfs.join("self").exists() {
+        bail!("{} is not the host's procfs: check --path.procfs", paths.procfs.display());
+    }
+    Ok(())
+}
+
+/// The checks that cost nothing.
+pub fn check() -> Result<()> {
+    privilege()?;
+    pid_namespace()?;
+    lockdown()
+}

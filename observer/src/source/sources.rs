@@ -1,0 +1,73 @@
+//! Takes each of the core's questions to the source that can answer it.
+
+use super::{
+    Paths,
+    cmdlines::Cmdlines,
+    containers::Lookups,
+    pressure::PressureWorker,
+    probe::{OverflowCollector, Probes},
+};
+use crate::model::{Deliver, Event, Question};
+use observer_common::Key;
+
+/// None of its methods waits for a file.
+pub struct Sources {
+    pub probes: Probes,
+    overflow: OverflowCollector,
+    cmdlines: Cmdlines,
+    containers: Lookups,
+    pressure: PressureWorker,
+}
+
+impl Sources {
+    pub fn new(probes: Probes, pressure: PressureWorker, paths: &Paths, deliver: Deliver) -> Self {
+        Self {
+            probes,
+            overflow: OverflowCollector::default(),
+            cmdlines: Cmdlines::new(paths.procfs.clone(), deliver.clone()),
+            containers: Lookups::new(&paths.rootfs, deliver),
+            pressure,
+        }
+    }
+
+    /// Returns the answer, if there is one at once. A worker delivers its own.
+    pub fn ask(&mut self, question: Question) -> Option<Event> {
+        let is_taken = match &question {
+            &Question::CgroupPath(id) => {
+                return Some(Event::CgroupPath { id, path: self.probes.cgroup_path(id) });
+            }
+            Question::StoredCgroups => return Some(Event::StoredCgroups(self.probes.cgroup_ids())),
+            &Question::CommandLine { context, key, seen_ns } => {
+                self.cmdlines.ask(context, key, seen_ns)
+            }
+            Question::ContainerName { key, query, rootless_user } => {
+                self.containers.ask(key, query, *rootless_user)
+            }
+            &Question::ForgetCgroup(id) => {
+                self.probes.forget_cgroup(id);
+                true
+            }
+            Question::WatchPressure(_, owner) => self.pressure.watch(owner.clone()),
+        };
+        (!is_taken).then_some(Event::Refused(question))
+    }
+
+    /// Call it after each drain of the ring, before anything is named.
+    pub fn collect_overflow(&mut self, urgent: bool) -> Vec<Event> {
+        self.probes.flush_log();
+        self.overflow.collect(&mut self.probes, urgent)
+    }
+
+    /// `exited` are the processes whose final reading is still to come.
+    pub fn end_sweep(&mut self, began_ns: u64, exited: impl Iterator<Item = Key>) -> Event {
+        let later = exited.filter_map(|key| Some((key, self.probes.later_runtime_ns(key)?)));
+        let later_runtimes_ns = later.collect();
+        self.overflow.remove_stale(&mut self.probes, began_ns);
+        Event::SweepEnded { began_ns, later_runtimes_ns }
+    }
+
+    /// Replaces workers that are stuck.
+    pub fn tend_workers(&mut self, now_ns: u64) {
+        self.cmdlines.unstick(now_ns);
+    }
+}
