@@ -174,10 +174,12 @@ impl Daemon {
     #[track_caller]
     pub fn settled(&self, filter: Filter, exits: usize) -> Metrics {
         let mut last = self.scrape_until(|metrics| metrics.try_exits(filter) >= Some(exits));
+        // CPU time is not split by outcome.
+        let labels: Vec<_> = filter.iter().copied().filter(|it| it.0 != "outcome").collect();
         let metrics = eventually(|| {
             crate::sleep(0.5);
             let before = std::mem::replace(&mut last, self.scrape());
-            if before.cpu(filter) == last.cpu(filter) { Ok(before) } else { Err(last.summary()) }
+            if before.cpu(&labels) == last.cpu(&labels) { Ok(before) } else { Err(last.summary()) }
         });
         assert_eq!(metrics.exits(filter), exits, "{}", metrics.summary());
         metrics
