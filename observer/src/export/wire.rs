@@ -8,6 +8,12 @@ use crate::model::{
 use serde::{Deserialize, Serialize};
 use std::{collections::BTreeMap, sync::Arc};
 
+/// The one key that every version of a snapshot has.
+#[derive(Deserialize)]
+pub struct Version {
+    pub version: u32,
+}
+
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Snapshot {

@@ -92,6 +92,8 @@ impl Namer {
     /// Call it for each origin that is going to be named.
     pub fn meet(&mut self, origin: &Origin) {
         self.cgroups.meet(&origin.cgroups, &mut self.questions);
+        // If its command line was lost, a descendant that is named first still finds its `comm`.
+        self.contexts.of(origin);
     }
 
     pub fn exec(&mut self, command: &Command, args: Arc<[u8]>, env: Box<[u8]>) {

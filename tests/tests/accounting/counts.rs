@@ -147,7 +147,14 @@ fn memory_is_a_process_s_own_and_never_its_parent_s() {
     let peak = |cmd| metrics.sum("command_max_rss_bytes", &[("cmd", cmd)]) / MIB;
     assert!((100.0..110.0).contains(&peak("server")), "{}", peak("server"));
     assert!((50.0..60.0).contains(&peak("brief")), "{}", peak("brief"));
-    assert!(peak("small") < 10.0, "{}", peak("small"));
+    // Up to Linux 6.12, a brief child that stays smaller than its parent may have no peak at all.
+    let small = &[("cmd", "small")];
+    assert_eq!(metrics.exits(small), 3);
+    assert!(
+        metrics.try_sum("command_max_rss_bytes", small) < Some(10.0 * MIB),
+        "{}",
+        peak("small")
+    );
 }
 
 #[test]

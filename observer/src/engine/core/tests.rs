@@ -159,6 +159,16 @@ fn a_request_gets_its_names_its_totals_and_its_line() {
 }
 
 #[test]
+fn a_parent_whose_command_line_was_lost_passes_on_its_service_in_either_order() {
+    let (parent, mut child) = (Process::new(10, 0, UNIT), Process::new(11, 10, UNIT));
+    child.origin.comm[0] = b'C';
+    for events in [[parent.ends(1), child.ends(2)], [child.ends(2), parent.ends(1)]] {
+        let accounts = Run::new("[[service]]\nname = 's'\ncmd = 'comm'").apply(events).after(0);
+        assert_eq!(cpu_ms(&accounts), [("s Comm".into(), 2), ("s comm".into(), 1)]);
+    }
+}
+
+#[test]
 fn reading_the_accounts_changes_nothing() {
     let (mut run, process) = (Run::new(""), Process::new(10, 0, UNIT));
     let alive = Reading { time_ns: run.now_ns, ..process.reading(kind::ALIVE, 7) };

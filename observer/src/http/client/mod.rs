@@ -158,17 +158,17 @@ fn decode(response: &Response<Vec<u8>>, limit: usize) -> Result<Snapshot> {
     size::check(json)?;
     let (shown, cure) = (ByteSize(limit as u64), size::CURE);
     ensure!(json.len() <= limit, "the answer is over the limit of {shown}: {cure}");
-    // Every key has a default, so any object would do.
-    let snapshot = serde_json::from_slice::<wire::Snapshot>(json).map(Snapshot::from).ok();
-    let snapshot = (snapshot.filter(|snapshot| snapshot.started_ns != 0))
-        .context("the answer is not a snapshot: is this an observer?")?;
+    // The version first: a later one may give a key another type.
+    let version = serde_json::from_slice::<wire::Version>(json).map_or(0, |it| it.version);
     ensure!(
-        snapshot.version <= Snapshot::VERSION,
-        "its snapshot has version {}, and this observer reads up to {}: upgrade this one",
-        snapshot.version,
+        version <= Snapshot::VERSION,
+        "its snapshot has version {version}, and this observer reads up to {}: upgrade this one",
         Snapshot::VERSION
     );
-    Ok(snapshot)
+    // Every key has a default, so any object would do.
+    let snapshot = serde_json::from_slice::<wire::Snapshot>(json).map(Snapshot::from).ok();
+    (snapshot.filter(|snapshot| snapshot.started_ns != 0))
+        .context("the answer is not a snapshot: is this an observer?")
 }
 
 /// The cause, with its cure if there is one.
@@ -241,7 +241,7 @@ mod tests {
         };
         assert_eq!(gzipped(br#"{"started_ns": 7}"#).unwrap().started_ns, 7);
         assert!(gzipped(b"{}").unwrap_err().to_string().contains("not a snapshot"));
-        let later = gzipped(br#"{"started_ns": 7, "version": 2}"#);
+        let later = gzipped(br#"{"started_ns": "another type", "version": 2}"#);
         assert!(later.unwrap_err().to_string().contains("upgrade this one"));
         let bomb = gzipped(&[b' '; 1001]);
         assert!(bomb.unwrap_err().to_string().contains("over the limit of 1000 B"));
