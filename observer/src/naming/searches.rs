@@ -7,6 +7,9 @@ use std::collections::VecDeque;
 
 /// Credit waits this long for a new container's name, so that no series has the wrong one.
 const NAME_WAIT_NS: u64 = 10 * SECOND_NS;
+/// A pod's container is named by a link that the kubelet makes only once the container has started,
+/// which on a busy node is long after its cgroup was made.
+const POD_NAME_WAIT_NS: u64 = 30 * SECOND_NS;
 const MIN_RETRY_NS: u64 = SECOND_NS / 100;
 /// While credit waits. Later, lookups slow down to `MAX_RETRY_NS`.
 const WAITING_RETRY_NS: u64 = SECOND_NS / 2;
@@ -106,12 +109,13 @@ impl Searches {
             let rootless_user = cgroup.rootless_user();
             Limit::ContainerLookups.allows(self.quota.take(rootless_user)).then_some(())?;
             let pod = cgroup.pod.as_ref().and_then(|pod| self.by_key.get_mut(&pod.uid));
+            let wait_ns = if cgroup.pod.is_some() { POD_NAME_WAIT_NS } else { NAME_WAIT_NS };
             let search = Search {
                 query: cgroup.query()?,
                 rootless_user,
                 names: ContainerNames::default(),
                 began_ns: now_ns,
-                wait_until_ns: Some(now_ns + NAME_WAIT_NS),
+                wait_until_ns: Some(now_ns + wait_ns),
                 retry_ns: Some(now_ns),
                 is_new,
                 is_empty: is_new,

@@ -16,6 +16,13 @@ fn short_lived_processes_appear_under_their_workloads() {
         kubectl -n shop wait --for=condition=Complete jobs --all --timeout 10m"#);
     let jobs = sh("kubectl -n shop get jobs --no-headers").lines().count() as u32;
 
+    // The observer waits only so long for these.
+    let delays = sh(r#"cd /var/log/containers; for link in checkout*; do
+        id=${link##*-}; cgroup=$(find /sys/fs/cgroup -name "*${id%.log}*" -print -quit)
+        echo "${link%-*}: named $(($(stat -c %Y $link) - $(stat -c %Y $cgroup))) s after its cgroup"
+    done"#);
+    println!("{delays}");
+
     let url = format!("http://{}/metrics", observer.address());
     let expected = [
         ("shop", "checkout", "web", 40),
