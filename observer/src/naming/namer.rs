@@ -97,7 +97,7 @@ impl Namer {
     }
 
     pub fn exec(&mut self, command: &Command, args: Arc<[u8]>, env: Box<[u8]>) {
-        self.meet(&command.origin);
+        self.cgroups.meet(&command.origin.cgroups, &mut self.questions);
         let outdates_names = self.contexts.define(command, args, env, &self.rules);
         self.revise(outdates_names);
     }

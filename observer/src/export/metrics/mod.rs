@@ -48,9 +48,12 @@ fn service_pairs(service: &Service) -> Pairs<'_> {
 
 fn command_pairs<'a>(labels: &'a Labels, more: Option<(&'a str, &'a str)>) -> Pairs<'a> {
     let mut pairs = service_pairs(&labels.service);
-    pairs.extend([("cmd", &*labels.cmd), ("subcmd", &*labels.subcmd)].into_iter().chain(more));
-    pairs.extend(labels.extra.iter().map(|(name, value)| (&**name, &**value)));
-    pairs.sort_unstable_by_key(|(name, _)| *name);
+    pairs.insert(0, ("cmd", &*labels.cmd));
+    pairs.push(("subcmd", &*labels.subcmd));
+    // Those are in the order of their names already, and a scrape has many to make.
+    for pair in labels.extra.iter().map(|(name, value)| (&**name, &**value)).chain(more) {
+        pairs.insert(pairs.partition_point(|(name, _)| *name < pair.0), pair);
+    }
     pairs
 }
 
