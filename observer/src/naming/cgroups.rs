@@ -150,12 +150,32 @@ impl Cgroups {
     /// it a round sooner, because a probe may have seen its entry just before that went.
     pub fn collect_garbage(&mut self, stored: &[u64], questions: &mut VecDeque<Question>) {
         self.meet(stored, questions);
-        let is_idle = |id: &u64| self.by_id.get(id).is_none_or(|entry| entry.round != self.round);
+        // An unknown one is new, and the record of its creation may still be in the ring.
+        let is_idle = |id: &u64| self.by_id.get(id).is_some_and(|entry| entry.round != self.round);
         questions.extend(stored.iter().copied().filter(is_idle).map(Question::ForgetCgroup));
         self.by_id.retain(|_, entry| self.round - entry.round <= 1);
         self.searches.collect_garbage();
         self.created.clear();
         self.round += 1;
         (self.growth, self.lacked_path) = (0, false);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_probes_keep_a_new_path_until_it_has_been_idle_for_a_round() {
+        let mut cgroups = Cgroups::new();
+        let forgets = [(); 3].map(|()| {
+            let mut questions = VecDeque::new();
+            cgroups.collect_garbage(&[7], &mut questions);
+            if matches!(questions.front(), Some(Question::CgroupPath(7))) {
+                cgroups.answer(7, Some("/a.service"));
+            }
+            questions.iter().any(|question| matches!(question, Question::ForgetCgroup(7)))
+        });
+        assert_eq!(forgets, [false, false, true]);
     }
 }

@@ -109,7 +109,8 @@ impl Searches {
             let rootless_user = cgroup.rootless_user();
             Limit::ContainerLookups.allows(self.quota.take(rootless_user)).then_some(())?;
             let pod = cgroup.pod.as_ref().and_then(|pod| self.by_key.get_mut(&pod.uid));
-            let wait_ns = if cgroup.pod.is_some() { POD_NAME_WAIT_NS } else { NAME_WAIT_NS };
+            let is_in_pod = cgroup.pod.as_ref().is_some_and(|pod| pod.container_id.is_some());
+            let wait_ns = if is_in_pod { POD_NAME_WAIT_NS } else { NAME_WAIT_NS };
             let search = Search {
                 query: cgroup.query()?,
                 rootless_user,
