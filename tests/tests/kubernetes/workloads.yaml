@@ -35,6 +35,8 @@ kind: CronJob
 metadata: {name: nightly-report}
 spec:
   schedule: "* * * * *"
+  # The test counts its jobs, and by default only the last three are kept.
+  successfulJobsHistoryLimit: 100
   jobTemplate:
     spec:
       template:
