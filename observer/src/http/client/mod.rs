@@ -158,15 +158,16 @@ fn decode(response: &Response<Vec<u8>>, limit: usize) -> Result<Snapshot> {
     size::check(json)?;
     let (shown, cure) = (ByteSize(limit as u64), size::CURE);
     ensure!(json.len() <= limit, "the answer is over the limit of {shown}: {cure}");
-    // The version first: a later one may give a key another type.
-    let version = serde_json::from_slice::<wire::Version>(json).map_or(0, |it| it.version);
+    let snapshot = serde_json::from_slice::<wire::Snapshot>(json).map(Snapshot::from).ok();
+    // A later version may give a key another type, and then only its number can be read.
+    let alone = || serde_json::from_slice::<wire::Version>(json).map_or(0, |it| it.version);
+    let version = snapshot.as_ref().map_or_else(alone, |snapshot| snapshot.version);
     ensure!(
         version <= Snapshot::VERSION,
         "its snapshot has version {version}, and this observer reads up to {}: upgrade this one",
         Snapshot::VERSION
     );
     // Every key has a default, so any object would do.
-    let snapshot = serde_json::from_slice::<wire::Snapshot>(json).map(Snapshot::from).ok();
     (snapshot.filter(|snapshot| snapshot.started_ns != 0))
         .context("the answer is not a snapshot: is this an observer?")
 }
