@@ -22,3 +22,4 @@ pub use namer::{Namer, Pending};
 pub use owners::Owners;
 pub use pod::workload_name;
 pub use rules::{Lineage, Rules};
+pub use searches::POD_NAME_WAIT_NS;

@@ -9,7 +9,7 @@ use std::collections::VecDeque;
 const NAME_WAIT_NS: u64 = 10 * SECOND_NS;
 /// A pod's container is named by a link that the kubelet makes only once the container has started,
 /// which on a busy node is long after its cgroup was made.
-const POD_NAME_WAIT_NS: u64 = 30 * SECOND_NS;
+pub const POD_NAME_WAIT_NS: u64 = 30 * SECOND_NS;
 const MIN_RETRY_NS: u64 = SECOND_NS / 100;
 /// While credit waits. Later, lookups slow down to `MAX_RETRY_NS`.
 const WAITING_RETRY_NS: u64 = SECOND_NS / 2;

@@ -10,6 +10,7 @@ use super::{
 use crate::{
     config,
     engine::Handle,
+    naming::POD_NAME_WAIT_NS,
     source::{clock::now_ns, probe},
 };
 use anyhow::{Result, bail};
@@ -26,8 +27,9 @@ const LOGGED_MAX: usize = 64;
 const DEFAULT_MEMORY: u64 = 256 << 20;
 const FINISH_POLL: Duration = Duration::from_millis(50);
 /// How long a profile that has ended waits for the names of new containers. The first is for a
-/// caller who is in no hurry, and is as long as the counters wait.
-const NAME_PATIENCE: [Duration; 2] = [Duration::from_secs(10), Duration::from_millis(500)];
+/// caller who is in no hurry, and is the longest that the counters wait.
+const NAME_PATIENCE: [Duration; 2] =
+    [Duration::from_nanos(POD_NAME_WAIT_NS), Duration::from_millis(500)];
 
 /// [`CAPTURES_MAX`] captures are running already.
 #[derive(Debug)]
