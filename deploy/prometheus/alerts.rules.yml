@@ -44,7 +44,46 @@ groups:
           summary: >-
             {{ $labels.cmd }} in {{ $labels.service_name }} on {{ $labels.instance }} was killed
             for want of memory
-          description: Compare its observer_command_max_rss_bytes with the service's limit.
+          description: >-
+            Compare its observer_command_max_rss_bytes with observer_service_memory_limit_bytes.
+
+      - alert: ObserverServiceThrottled
+        expr: rate(observer_service_cpu_throttled_seconds_total[5m]) > 0.25
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            {{ $labels.service_name }} on {{ $labels.instance }} is held back by its CPU limit for
+            {{ printf "%.2f" $value }} s each second
+          description: Raise the limit, or find what has grown with `observer top`.
+
+      # It waits for longer than it runs, and not for its limit. The host's busiest service is left
+      # out: it waits for its own threads.
+      - alert: ObserverServiceStarved
+        expr: |
+          (instance_service:observer_command_cpu_wait_seconds:rate5m > 0.25)
+            > instance_service:observer_command_cpu_seconds:rate5m
+          unless
+          instance_service:observer_service_cpu_throttled_seconds:rate5m > 0.05
+          unless
+          topk by (job, instance) (1, instance_service:observer_command_cpu_seconds:rate5m > 0.25)
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            {{ $labels.service_name }} on {{ $labels.instance }} waits for a CPU for
+            {{ printf "%.2f" $value }} s each second
+          description: The waiting view of `observer top` shows who takes it.
+
+      - alert: ObserverServiceMemoryNearLimit
+        expr: observer_service_memory_worst_ratio > 0.9
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            {{ $labels.service_name }} on {{ $labels.instance }} uses
+            {{ humanizePercentage $value }} of its memory limit
+          description: Cache that is easy to drop is not counted. Raise the limit before a kill.
 
       - alert: ObserverHostPressure
         expr: |
@@ -69,7 +108,7 @@ groups:
           summary: >-
             {{ $labels.service_name }} on {{ $labels.instance }} is stalled on
             {{ $labels.resource }} {{ humanizePercentage $value }} of the time
-          description: If the host is not under pressure too, look at the service's own limits.
+          description: The waiting view of `observer top` says why.
 
   - name: observer.itself
     rules:

@@ -7,7 +7,22 @@ groups:
         expr: |
           sum by (job, instance, service_name, k8s_namespace, k8s_container)
             (rate(observer_command_cpu_seconds_total[5m]))
-      # The same for each command, over the whole fleet.
+      # Threads that wait for a CPU, whether for a limit or for each other.
+      - record: instance_service:observer_command_cpu_wait_seconds:rate5m
+        expr: |
+          sum by (job, instance, service_name, k8s_namespace, k8s_container)
+            (rate(observer_command_cpu_wait_seconds_total[5m]))
+      # A service that runs in another's cgroups is throttled when they are.
+      - record: instance_service:observer_service_cpu_throttled_seconds:rate5m
+        expr: |
+          sum by (job, instance, service_name, k8s_namespace, k8s_container) (
+            rate(observer_service_cpu_throttled_seconds_total[5m])
+            or
+            observer_service_runs_in
+            * on (job, instance, cgroup_service_name, k8s_namespace, k8s_container) group_left
+            label_replace(rate(observer_service_cpu_throttled_seconds_total[5m]),
+              "cgroup_service_name", "$1", "service_name", "(.*)"))
+      # Cores in use by each command, over the whole fleet.
       - record: command:observer_command_cpu_seconds:rate5m
         expr: |
           sum by (job, service_name, k8s_namespace, k8s_container, cmd, subcmd)

@@ -90,8 +90,60 @@ tests:
           - exp_labels: {severity: warning, instance: a, service_name: s, cmd: ruby}
             exp_annotations:
               summary: ruby in s on a was killed for want of memory
-              description: Compare its observer_command_max_rss_bytes with the service's limit.
+              description: >-
+                Compare its observer_command_max_rss_bytes with observer_service_memory_limit_bytes.
       - {alertname: ObserverCommandOOMKilled, eval_time: 20m}
+
+  - name: a throttled service and a starved one, beside the hog
+    interval: 1m
+    input_series:
+      - {series: 'observer_command_cpu_seconds_total{instance="a", service_name="hog"}', values: 0+48x30}
+      - {series: 'observer_command_cpu_wait_seconds_total{instance="a", service_name="hog"}', values: 0+192x30}
+      - {series: 'observer_command_cpu_seconds_total{instance="a", service_name="victim"}', values: 0+12x30}
+      - {series: 'observer_command_cpu_wait_seconds_total{instance="a", service_name="victim"}', values: 0+48x30}
+      - {series: 'observer_command_cpu_seconds_total{instance="a", service_name="capped"}', values: 0+12x30}
+      - {series: 'observer_command_cpu_wait_seconds_total{instance="a", service_name="capped"}', values: 0+48x30}
+      - {series: 'observer_command_cpu_seconds_total{instance="a", service_name="ruled"}', values: 0+12x30}
+      - {series: 'observer_command_cpu_wait_seconds_total{instance="a", service_name="ruled"}', values: 0+48x30}
+      - {series: 'observer_command_cpu_seconds_total{instance="a", service_name="busy"}', values: 0+30x30}
+      - {series: 'observer_command_cpu_wait_seconds_total{instance="a", service_name="busy"}', values: 0+20x30}
+      - {series: 'observer_command_cpu_seconds_total{instance="a", service_name="idle"}', values: 0+1x30}
+      - {series: 'observer_command_cpu_wait_seconds_total{instance="a", service_name="idle"}', values: 0+3x30}
+      - {series: 'observer_service_cpu_throttled_seconds_total{instance="a", service_name="capped"}', values: 0+45x30}
+      - {series: 'observer_service_cpu_throttled_seconds_total{instance="a", service_name="unit"}', values: 0+12x30}
+      - {series: 'observer_service_cpu_throttled_seconds_total{instance="a", service_name="victim"}', values: 0x30}
+      - {series: 'observer_service_runs_in{instance="a", service_name="ruled", cgroup_service_name="unit"}', values: 1x30}
+    alert_rule_test:
+      - {alertname: ObserverServiceStarved, eval_time: 14m}
+      - alertname: ObserverServiceStarved
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, service_name: victim}
+            exp_annotations:
+              summary: victim on a waits for a CPU for 0.80 s each second
+              description: The waiting view of `observer top` shows who takes it.
+      - alertname: ObserverServiceThrottled
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, service_name: capped}
+            exp_annotations:
+              summary: capped on a is held back by its CPU limit for 0.75 s each second
+              description: Raise the limit, or find what has grown with `observer top`.
+
+  - name: memory near its limit
+    interval: 1m
+    input_series:
+      - {series: 'observer_service_memory_worst_ratio{instance="a", service_name="full"}', values: 0.95x30}
+      - {series: 'observer_service_memory_worst_ratio{instance="a", service_name="roomy"}', values: 0.85x30}
+      - {series: 'observer_service_memory_worst_ratio{instance="a", service_name="only-a-spike"}', values: 0.5x14 0.99x15}
+    alert_rule_test:
+      - alertname: ObserverServiceMemoryNearLimit
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, service_name: full}
+            exp_annotations:
+              summary: full on a uses 95% of its memory limit
+              description: Cache that is easy to drop is not counted. Raise the limit before a kill.
 
   - name: sustained pressure on a host
     interval: 1m
@@ -134,7 +186,7 @@ tests:
           - exp_labels: {severity: warning, instance: a, service_name: throttled, resource: cpu}
             exp_annotations:
               summary: throttled on a is stalled on cpu 50% of the time
-              description: If the host is not under pressure too, look at the service's own limits.
+              description: The waiting view of `observer top` says why.
 
   - name: lost events
     interval: 1m

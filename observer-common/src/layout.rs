@@ -19,6 +19,7 @@ pub const FIELDS_LEN: usize = FIELD_PATHS.len();
 
 fields! {
     TaskFlags = "task_struct.flags",
+    TaskState = "task_struct.__state|task_struct.state",
     TaskReferences = "task_struct.usage",
     TaskTgid = "task_struct.tgid",
     TaskLeader = "task_struct.group_leader",
@@ -43,6 +44,12 @@ fields! {
     TaskInvoluntary = "task_struct.nivcsw",
     TaskReadBytes = "?task_struct.ioac.read_bytes",
     TaskWrittenBytes = "?task_struct.ioac.write_bytes",
+    TaskRunDelay = "?task_struct.sched_info.run_delay",
+    TaskDelays = "?task_struct.delays",
+    DelaysBlockIo = "?task_delay_info.blkio_delay",
+    StatsRunDelay = "?taskstats.cpu_delay_total",
+    StatsBlockIoDelay = "?taskstats.blkio_delay_total",
+    SignalStats = "?signal_struct.stats",
     SignalLive = "signal_struct.live",
     SignalThreads = "signal_struct.nr_threads",
     SignalThreadHead = "signal_struct.thread_head",

@@ -47,6 +47,10 @@ usage! {
     /// In units of 512 bytes.
     read_blocks,
     written_blocks,
+    /// Runnable, but not on a CPU.
+    cpu_wait_ns,
+    /// Blocked on block I/O. It stays 0 unless delay accounting was on at the fork.
+    io_wait_ns,
 }
 
 impl Usage {
@@ -87,7 +91,7 @@ pub mod flag {
     pub const ZOMBIE: u8 = 16;
 }
 
-record! { 136 + size_of::<Usage>(),
+record! { 144 + size_of::<Usage>(),
     /// The state of a process at one moment. Counters are lower bounds on their final values.
     #[derive(Default)]
     pub struct Reading {
@@ -108,6 +112,9 @@ record! { 136 + size_of::<Usage>(),
         pub resident_pages: u64,
         /// Its own peak in its present command; 0 if unknown.
         pub peak_pages: u64,
+        /// The daemon counts these two from a sweep's rows. In any other reading they are 0.
+        pub threads: u32,
+        pub blocked_threads: u32,
     }
 }
 
@@ -116,7 +123,11 @@ record! { 24 + 2 * size_of::<Usage>(),
     #[derive(Default)]
     pub struct ThreadRow {
         pub kind: u8,
-        pub pad: [u8; 7],
+        /// It has not ended. A leader that has stays in the list until the last thread does.
+        pub is_alive: u8,
+        /// It is in uninterruptible sleep.
+        pub is_blocked: u8,
+        pub pad: [u8; 5],
         pub key: Key,
         /// The threads that had ended just before this one was read.
         pub ended: Usage,

@@ -187,6 +187,15 @@ impl Task {
         self.get::<u32>(Field::TaskFlags) & PF_EXITING != 0
     }
 
+    /// Whether it is in state `D`. An idle kernel thread sleeps uninterruptibly too, but is not.
+    #[inline(always)]
+    pub fn is_blocked(self) -> bool {
+        const TASK_UNINTERRUPTIBLE: u32 = 2;
+        const TASK_NOLOAD: u32 = 0x400;
+        let state: u32 = self.get(Field::TaskState);
+        state & (TASK_UNINTERRUPTIBLE | TASK_NOLOAD) == TASK_UNINTERRUPTIBLE
+    }
+
     #[inline(always)]
     pub fn is_kernel_thread(self) -> bool {
         const PF_KTHREAD: u32 = 0x0020_0000;

@@ -15,6 +15,8 @@ mod cgroup;
 #[cfg(target_arch = "bpf")]
 mod command;
 #[cfg(target_arch = "bpf")]
+mod delays;
+#[cfg(target_arch = "bpf")]
 mod environment;
 #[cfg(target_arch = "bpf")]
 mod hooks;

@@ -1,14 +1,24 @@
 //! Reads the kernel's counters. Children's usage (`cutime` and the like) is never included.
 
 use crate::{
+    delays::{self, Stats},
     kernel::{Task, offset, read, read_at, read_optional},
     scratch::Hook,
 };
 use observer_common::{Entry, Field, Reading, Usage};
 
-/// The threads of a process that have ended; after it is reaped, all of them.
+/// All the threads of a process that has been reaped.
 #[inline(always)]
-pub fn of_ended_threads(usage: &mut Usage, signal: u64) {
+pub fn of_reaped(usage: &mut Usage, leader: Task) {
+    let stats = of_ended_threads(usage, leader.signal());
+    if stats.0 == 0 {
+        delays::of_thread(usage, leader, stats);
+    }
+}
+
+/// The threads of a process that have ended. [`of_thread`] takes the result.
+#[inline(always)]
+pub fn of_ended_threads(usage: &mut Usage, signal: u64) -> Stats {
     usage.runtime_ns = read(signal, Field::SignalRuntime);
     usage.user_ticks_ns = read(signal, Field::SignalUtime);
     usage.system_ticks_ns = read(signal, Field::SignalStime);
@@ -18,10 +28,11 @@ pub fn of_ended_threads(usage: &mut Usage, signal: u64) {
     usage.involuntary_switches = read(signal, Field::SignalInvoluntary);
     usage.read_blocks = read(signal, Field::SignalReadBlocks);
     usage.written_blocks = read(signal, Field::SignalWrittenBlocks);
+    delays::of_ended_threads(usage, signal)
 }
 
 #[inline(always)]
-pub fn of_thread(usage: &mut Usage, task: Task) {
+pub fn of_thread(usage: &mut Usage, task: Task, stats: Stats) {
     usage.runtime_ns = task.get(Field::TaskRuntime);
     usage.user_ticks_ns = task.get(Field::TaskUtime);
     usage.system_ticks_ns = task.get(Field::TaskStime);
@@ -31,6 +42,7 @@ pub fn of_thread(usage: &mut Usage, task: Task) {
     usage.involuntary_switches = task.get(Field::TaskInvoluntary);
     usage.read_blocks = read_optional(task.0, Field::TaskReadBytes) >> 9;
     usage.written_blocks = read_optional(task.0, Field::TaskWrittenBytes) >> 9;
+    delays::of_thread(usage, task, stats);
 }
 
 /// The walk covers up to the square of this many threads.
@@ -43,9 +55,9 @@ const ROUNDS: u32 = 128;
 #[inline(never)]
 pub extern "C" fn sum_threads(hook: Hook, signal: u64) -> u32 {
     let Some(scratch) = hook.scratch() else { return 0 };
-    of_ended_threads(&mut scratch.reading.usage, signal);
+    let stats = of_ended_threads(&mut scratch.reading.usage, signal);
     let head = signal + offset(Field::SignalThreadHead);
-    walk(read_at(head), head, |node| add_threads(hook, node, head));
+    walk(read_at(head), head, |node| add_threads(hook, node, head, stats.0));
     0
 }
 
@@ -62,16 +74,16 @@ fn walk(mut node: u64, head: u64, step: impl Fn(u64) -> u64) -> u64 {
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub extern "C" fn add_threads(hook: Hook, node: u64, head: u64) -> u64 {
-    walk(node, head, |node| add_thread(hook, node))
+pub extern "C" fn add_threads(hook: Hook, node: u64, head: u64, stats: u64) -> u64 {
+    walk(node, head, |node| add_thread(hook, node, stats))
 }
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub extern "C" fn add_thread(hook: Hook, node: u64) -> u64 {
+pub extern "C" fn add_thread(hook: Hook, node: u64, stats: u64) -> u64 {
     let Some(scratch) = hook.scratch() else { return 0 };
     let task = Task(node.wrapping_sub(offset(Field::TaskThreadNode)));
-    of_thread(&mut scratch.row.own, task);
+    of_thread(&mut scratch.row.own, task, Stats(stats));
     if !task.is_dead() {
         scratch.reading.usage.add(&scratch.row.own);
     }

@@ -55,6 +55,19 @@ impl Cgroup {
         command
     }
 
+    /// Gives its children the files of cgroup v2's controllers. That changes the whole host.
+    pub fn enable_controllers(&self) {
+        assert!(crate::is_guest());
+        let ancestors: Vec<&Path> = self.folder.ancestors().collect();
+        for folder in ancestors.into_iter().rev().filter(|it| it.starts_with(unified_tree())) {
+            fs::write(folder.join("cgroup.subtree_control"), "+cpu +io +memory").unwrap();
+        }
+    }
+
+    pub fn set(&self, file: &str, value: &str) {
+        fs::write(self.folder.join(file), value).unwrap();
+    }
+
     pub fn admit(&self, pid: u32) {
         fs::write(self.folder.join("cgroup.procs"), pid.to_string()).unwrap();
     }

@@ -1,7 +1,8 @@
-//! What the kernel itself says that processes used, through `wait4`.
+//! What the kernel itself says that processes used, through `wait4` and procfs.
 
-use rustix::process::{Pid, Signal};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions};
 use std::{
+    fmt::Display,
     fs,
     io::{BufRead, BufReader, Read, Write},
     process::{Child, ChildStdout, Command, Stdio},
@@ -114,6 +115,19 @@ pub fn cpu_clock(pid: u32) -> f64 {
     time.tv_sec as f64 + time.tv_nsec as f64 / 1e9
 }
 
+/// How long one thread has waited for a CPU. `thread` is its folder in procfs.
+pub fn cpu_wait(thread: impl Display) -> f64 {
+    let schedstat = fs::read_to_string(format!("/proc/{thread}/schedstat")).unwrap();
+    schedstat.split(' ').nth(1).unwrap().parse::<f64>().unwrap() / 1e9
+}
+
+/// The same for block I/O, rounded down to a hundredth of a second.
+pub fn io_wait(thread: impl Display) -> f64 {
+    let stat = fs::read_to_string(format!("/proc/{thread}/stat")).unwrap();
+    let fields = stat.rsplit_once(") ").unwrap().1;
+    fields.split(' ').nth(39).unwrap().parse::<f64>().unwrap() / 100.0
+}
+
 /// A process of the test's, with pipes for a workload's `say` and `wait` steps.
 pub struct Running {
     child: Child,
@@ -165,6 +179,14 @@ impl Running {
 
     pub fn signal(&self, signal: Signal) {
         rustix::process::kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    /// Lets it past every `wait`, and returns once it is a zombie, whose files can still be read.
+    pub fn await_exit(&mut self) {
+        drop(self.child.stdin.take());
+        let (id, options) =
+            (Pid::from_child(&self.child), WaitIdOptions::EXITED | WaitIdOptions::NOWAIT);
+        rustix::process::waitid(WaitId::Pid(id), options).unwrap();
     }
 
     /// Lets it past every `wait`, and reaps it. Returns its status too.

@@ -24,6 +24,10 @@ profile:
   # Nodes need kernel.perf_event_paranoid at 2 or less, or else `privileged`.
   enabled: false
 
+details:
+  # Grants the capabilities that [details] in `config` needs.
+  enabled: false
+
 web:
   port: 10091
   # A Secret that holds web.yml, for TLS and basic auth, and the files that web.yml names.

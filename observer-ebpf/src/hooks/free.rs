@@ -43,7 +43,7 @@ fn finish(entry: &mut Entry, task: Task) -> Option<()> {
         entry.reading.flags |= flag::EXECED;
     }
     let reading = begin_reading(Hook::Free, kind::FINAL, entry, task)?;
-    usage::of_ended_threads(&mut reading.usage, task.signal());
+    usage::of_reaped(&mut reading.usage, task);
     if reading.exit_ns == 0 {
         conclude(reading, entry, task);
     }

@@ -63,8 +63,10 @@ fn visit(ctx: &Context, task: Task) -> Option<()> {
     let row = &mut Hook::Sweep.scratch()?.row;
     row.kind = kind::THREAD;
     row.key = entry.reading.key;
-    usage::of_ended_threads(&mut row.ended, signal);
-    usage::of_thread(&mut row.own, task);
+    row.is_alive = u8::from(task.get::<u32>(Field::TaskExitState) == 0);
+    row.is_blocked = u8::from(task.is_blocked());
+    let stats = usage::of_ended_threads(&mut row.ended, signal);
+    usage::of_thread(&mut row.own, task, stats);
     if task.is_dead() {
         return None;
     }

@@ -61,9 +61,9 @@ pub fn run(args: &Args) -> Result<()> {
     let stop = super::stop::requests()?;
     let engine = engine::start(engine::Options { finished: Some(sender), ..options })?;
     tracing::info!("ready: printing processes as they finish");
+    let printer = Printer { json: args.json, with_args: args.args, waits: engine.waits() };
     let supervisor = thread::spawn(move || supervise(&engine, &stop));
 
-    let printer = Printer { json: args.json, with_args: args.args };
     let mut output = BufWriter::new(io::stdout().lock());
     output.write_all(printer.header().as_bytes())?;
     output.flush()?;

@@ -80,7 +80,7 @@ impl Probing {
             max_processes: self.max_processes,
             sample_ring_bytes: rustix::param::page_size() as u32,
         };
-        engine::Options { probe, config: Arc::new(config), log_requests: false, finished: None }
+        engine::Options { probe, config: Arc::new(config), is_daemon: false, finished: None }
     }
 }
 

@@ -58,7 +58,7 @@ async fn serve(args: Args) -> Result<()> {
     let hangups = signal(SignalKind::hangup())?;
     let mut profile_signal = signal(SignalKind::user_defined2())?;
     let mut options = args.probing.engine_options(args.probing.host.load_config()?);
-    options.log_requests = true;
+    options.is_daemon = true;
     if !args.no_profile {
         options.probe.sample_ring_bytes = profile::ring_size(args.profile);
     }
@@ -140,7 +140,12 @@ async fn watch(engine: &Handle) -> Result<()> {
     loop {
         checks.tick().await;
         let engine = engine.clone();
-        spawn_blocking(move || engine.ping()).await??;
+        let check = move || {
+            // So that the request log learns of a change even if nobody scrapes.
+            engine.waits();
+            engine.ping()
+        };
+        spawn_blocking(check).await??;
         notify(NotifyState::Watchdog);
     }
 }
@@ -149,7 +154,9 @@ fn drop_capabilities(options: &engine::Options, profiles: bool) {
     let config = &options.config;
     let request_log = config.requests.as_ref().map(|requests| &*requests.output);
     let profile_folder = profiles.then_some(&*config.profile.directory);
-    match Needs::new(&options.probe.paths.procfs, request_log, profile_folder).drop_the_rest() {
+    let procfs = &options.probe.paths.procfs;
+    let needs = Needs::new(procfs, request_log, profile_folder, config.details.is_some());
+    match needs.drop_the_rest() {
         Ok(kept) => tracing::debug!("keeping {}", capabilities::names(kept)),
         Err(error) => tracing::warn!("cannot drop the capabilities that are not needed: {error:#}"),
     }

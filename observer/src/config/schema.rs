@@ -25,6 +25,7 @@ pub struct Config {
     pub tools: Vec<Tool>,
     pub requests: Option<Requests>,
     pub histogram: Histograms,
+    pub details: Option<Details>,
     pub profile: Profile,
 }
 
@@ -46,7 +47,8 @@ impl Config {
         let Histograms { duration, prepare } = &self.histogram;
         let selectors = (self.services.iter().map(|rule| rule.get_ref().selectors()))
             .chain(duration.iter().map(DurationHistogram::selectors))
-            .chain(prepare.iter().map(PrepareHistogram::selectors));
+            .chain(prepare.iter().map(PrepareHistogram::selectors))
+            .chain(self.details.iter().map(Details::selectors));
         let captures = (self.labels.iter().map(|label| &label.get_ref().cmdline))
             .chain(self.fields.iter().map(|field| &field.get_ref().cmdline));
         let patterns = selectors.filter_map(|selectors| Some(&selectors.cmdline?.0));
@@ -161,6 +163,12 @@ with_selectors! {
     pub struct PrepareHistogram {
         #[serde(default = "Buckets::for_start_up")]
         pub buckets: Buckets,
+        pub service_name: Option<String>,
+    }
+}
+
+with_selectors! {
+    pub struct Details {
         pub service_name: Option<String>,
     }
 }

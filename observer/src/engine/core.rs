@@ -26,12 +26,15 @@ pub struct Settings {
     pub max_processes: usize,
     /// Sum requests, if the config has `[requests]`.
     pub logs_requests: bool,
+    /// Ask for what `[details]` selects, if the config has that.
+    pub reads_details: bool,
     /// Hand over each process as it finishes.
     pub streams_finished: bool,
 }
 
 pub struct Core {
     settings: Settings,
+    wants_details: bool,
     namer: Namer,
     owners: Owners,
     processes: Processes,
@@ -53,6 +56,7 @@ impl Core {
         ledger.configure(config.clone(), settings.logs_requests, now_ns);
         Self {
             settings,
+            wants_details: settings.reads_details && config.details.is_some(),
             namer: Namer::new(config, max_text_bytes, now_ns),
             owners: Owners::default(),
             processes: Processes::new(settings.page_bytes, settings.max_processes),
@@ -68,6 +72,7 @@ impl Core {
     /// Counters are kept.
     pub fn configure(&mut self, config: Arc<Config>, now_ns: u64) {
         self.ledger.configure(config.clone(), self.settings.logs_requests, now_ns);
+        self.wants_details = self.settings.reads_details && config.details.is_some();
         self.namer.configure(config);
     }
 
@@ -95,6 +100,7 @@ impl Core {
                 self.processes.settle_all(began_ns, now_ns);
                 self.advance(now_ns);
                 self.ledger.maintain(now_ns);
+                self.ask_for_details(now_ns);
                 if self.namer.is_collection_due(now_ns) {
                     self.namer.questions.push_back(Question::StoredCgroups);
                 }
@@ -107,7 +113,11 @@ impl Core {
             Event::ContainerName { key, lookup } => {
                 self.namer.take_container_name(&key, lookup, now_ns);
             }
-            Event::Refused(Question::WatchPressure(cgroup, _)) => self.owners.take_refusal(cgroup),
+            Event::Details { by_process, next_ns } => {
+                self.ledger.details.take_answer(by_process, next_ns);
+            }
+            Event::Refused(Question::Details { .. }) => self.ledger.details.take_refusal(),
+            Event::Refused(Question::WatchCgroup(cgroup, _)) => self.owners.take_refusal(cgroup),
             Event::Refused(question) => self.namer.take_refusal(&question, now_ns),
         }
     }
@@ -128,6 +138,17 @@ impl Core {
         {
             self.untimed.push((command.origin, command.time_ns));
         }
+    }
+
+    fn ask_for_details(&mut self, now_ns: u64) {
+        if !self.wants_details {
+            return;
+        }
+        let selected = self.processes.open(now_ns).filter(|(origin, _, is_running)| {
+            *is_running && self.namer.identity(origin).is_ok_and(|identity| identity.detailed)
+        });
+        let question = self.ledger.details.ask(selected.map(|(_, it, _)| it.key()), now_ns);
+        self.namer.questions.extend(question);
     }
 
     fn collect_garbage(&mut self, stored_cgroups: &[u64], now_ns: u64) {
@@ -200,11 +221,12 @@ impl Core {
         self.advance(now_ns);
         let running = self.processes.open(now_ns).filter(|(.., is_running)| *is_running);
         let named = running.filter_map(|(origin, process, _)| {
-            let labels = self.namer.identity(origin).ok()?.labels.clone();
+            let identity = self.namer.identity(origin).ok()?;
             let _ = self.owners.review(origin, &mut self.namer);
-            Some((labels, process))
+            Some((identity, process))
         });
         self.ledger.count_running(named, now_ns);
+        self.ask_for_details(now_ns);
     }
 
     /// Credits and logs all that is known, for the last time, under the best names there are.
@@ -247,6 +269,11 @@ impl Core {
     /// Processes that were closed without a final reading.
     pub fn finals_missed(&self) -> u64 {
         self.processes.finals_missed
+    }
+
+    /// `None` unless it reads details.
+    pub fn details_work(&self) -> Option<bool> {
+        self.wants_details.then(|| self.ledger.details.are_complete())
     }
 
     pub fn requests_closed_early(&self) -> u64 {

@@ -114,7 +114,8 @@ impl Engine {
         self.answer_questions(now_ns);
         self.sources.tend_workers(now_ns);
         if let Some(log) = &self.outputs.request_log {
-            self.core.take_requests().iter().for_each(|record| log.write(record));
+            let waits = self.sources.delays.last_seen();
+            self.core.take_requests().iter().for_each(|record| log.write(record, waits));
         }
         if let Some(stream) = &self.outputs.finished {
             for finished in self.core.take_finished() {
@@ -237,6 +238,7 @@ impl Engine {
         health.losses.extend((self.unread > 0).then(|| ("slow_reader".into(), self.unread)));
         let works = [("probes", true), ("config", self.config_works), ("sweep", self.sweep_works)];
         health.collectors.extend(works.map(|(name, works)| (name.into(), works)));
+        health.collectors.extend(self.core.details_work().map(|works| ("details".into(), works)));
         if let Some(log) = &self.outputs.request_log {
             log.add_health(self.core.requests_closed_early(), &mut health);
         }

@@ -3,10 +3,11 @@
 use super::mailbox::{Freshness, Mailbox, Message, Reload, Report};
 use crate::{
     config,
-    model::{Event, Fetches, Host, Labels, ProfileCounts, Snapshot, limits, nanos},
+    model::{Event, Fetches, Host, Labels, ProfileCounts, Snapshot, Waits, limits, nanos},
     source::{
+        cgroups::{CgroupReport, CgroupWorker},
         clock,
-        pressure::PressureWorker,
+        delays::DelayAccounting,
         probe::{self, SharedEbpf},
         procfs,
     },
@@ -26,7 +27,8 @@ const ENGINE_PATIENCE: Duration = Duration::from_secs(60);
 #[derive(Clone)]
 pub struct Handle {
     pub(super) mailbox: Mailbox,
-    pub(super) pressure: PressureWorker,
+    pub(super) cgroups: CgroupWorker,
+    pub(super) delays: Arc<DelayAccounting>,
     pub(super) host: Host,
     pub(super) started_ns: u64,
     pub(super) series: Arc<Mutex<config::Series>>,
@@ -53,6 +55,11 @@ impl Handle {
         self.profile_counts.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// Which kinds of waiting the kernel counts now. The request log follows the last answer.
+    pub fn waits(&self) -> Waits {
+        self.delays.check()
+    }
+
     /// The engine's own figures, for which no file is read.
     pub fn report(&self, freshness: Freshness) -> Result<Report> {
         self.call(|reply| Message::Report { freshness, reply })
@@ -62,7 +69,7 @@ impl Handle {
     pub fn snapshot(&self, freshness: Freshness) -> Result<Arc<Snapshot>> {
         let Report { accounts, mut health } = self.report(freshness)?;
         let host_cpu = procfs::host_cpu(&self.options.paths.procfs);
-        let pressure = self.pressure.report(accounts.time_ns);
+        let CgroupReport { pressure, quotas } = self.cgroups.report(accounts.time_ns);
         health.collectors.insert("pressure".into(), pressure.is_some());
         Ok(Arc::new(Snapshot {
             version: Snapshot::VERSION,
@@ -70,9 +77,11 @@ impl Handle {
             started_ns: self.started_ns,
             unix_time_ns: clock::unix_ns(accounts.time_ns),
             scoped: !self.options.cgroups.is_empty(),
+            waits: self.waits(),
             accounts,
             host_cpu,
             pressure: pressure.unwrap_or_default(),
+            quotas,
             health,
             profiling: *self.profile_counts(),
             limit_hits: limits::hits(),
@@ -81,7 +90,7 @@ impl Handle {
 
     /// Lets the series expire whose last values have been fetched.
     pub fn note_fetches(&self, fetches: Fetches) {
-        self.pressure.note_fetches(fetches.clone());
+        self.cgroups.note_fetches(fetches.clone());
         let message = Message::Event(Event::Fetched(fetches));
         self.mailbox.send_by(message, Instant::now() + ENGINE_PATIENCE);
     }
@@ -101,7 +110,7 @@ impl Handle {
         let series = reload.config.series;
         self.call(|reply| Message::Reload { reload, reply })??;
         *self.series.lock().unwrap_or_else(PoisonError::into_inner) = series;
-        self.pressure.set_limits(series.limits());
+        self.cgroups.set_limits(series.limits());
         Ok(())
     }
 

@@ -11,8 +11,11 @@ use crate::{
     export::requests::RequestLog,
     model::Finished,
     source::{
-        Sources, clock, machine, memory,
-        pressure::PressureWorker,
+        Sources,
+        cgroups::CgroupWorker,
+        clock,
+        delays::DelayAccounting,
+        machine, memory,
         probe::{self, Probes},
     },
 };
@@ -28,29 +31,32 @@ const MIN_TRACKED: usize = 40_960;
 pub struct Options {
     pub probe: probe::Options,
     pub config: Arc<Config>,
-    /// Write the request log, if the config has one.
-    pub log_requests: bool,
+    /// Write the request log and read `[details]`, if the config has them.
+    pub is_daemon: bool,
     /// Gets every process as it finishes. One that does not fit is counted as lost.
     pub finished: Option<SyncSender<Finished>>,
 }
 
 /// From its return on, every process is counted.
 pub fn start(options: Options) -> Result<Handle> {
-    let Options { probe, config, log_requests, finished } = options;
-    let request_log = log_requests.then(|| RequestLog::open(&config)).transpose()?;
+    let Options { probe, config, is_daemon, finished } = options;
+    let request_log = is_daemon.then(|| RequestLog::open(&config)).transpose()?;
     // First, so that it reads every cgroup's baseline while the probes load.
-    let pressure = PressureWorker::start(&probe.paths, &probe.cgroups, config.series.limits())?;
+    let cgroups = CgroupWorker::start(&probe.paths, &probe.cgroups, config.series.limits())?;
     let probes = Probes::load(&probe, &config.env_names())?;
+    let delays = Arc::new(DelayAccounting::new(&probe.paths.procfs, &probes.layout));
     let (inbox, mailbox) = mailbox::channel()?;
     let settings = Settings {
         page_bytes: rustix::param::page_size() as u64,
         max_processes: (probe.max_processes as usize / 4 * 5).max(MIN_TRACKED),
-        logs_requests: log_requests,
+        logs_requests: is_daemon,
+        reads_details: is_daemon,
         streams_finished: finished.is_some(),
     };
     let handle = Handle {
         mailbox: mailbox.clone(),
-        pressure: pressure.clone(),
+        cgroups: cgroups.clone(),
+        delays: delays.clone(),
         host: machine::identify(&probe.paths),
         started_ns: probes.started_ns,
         series: Arc::new(Mutex::new(config.series)),
@@ -59,7 +65,7 @@ pub fn start(options: Options) -> Result<Handle> {
         ebpf: probes.ebpf.clone(),
     };
     let deliver = Arc::new(move |event| mailbox.send(Message::Event(event)));
-    let sources = Sources::new(probes, pressure, &handle.options.paths, deliver);
+    let sources = Sources::new(probes, cgroups, delays, &handle.options.paths, deliver);
     let core = Core::new(config, settings, clock::now_ns());
     let mut engine = Engine::new(core, sources, Outputs { request_log, finished }, inbox);
     engine.take_baselines()?;

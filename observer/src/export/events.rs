@@ -2,7 +2,7 @@
 
 use super::{mask::masked, rows};
 use crate::{
-    model::{Finished, Labels, Name},
+    model::{Finished, Labels, Name, Waits},
     source::clock,
     text,
 };
@@ -35,23 +35,28 @@ struct Object<'a> {
 pub struct Printer {
     pub json: bool,
     pub with_args: bool,
-}
-
-fn columns(
-    [time, pid, ppid, service, parent, status, cpu, real, peak, command]: [&str; 10],
-) -> String {
-    let (service, parent) = (text::fit(service, 20), text::fit(parent, 10));
-    format!(
-        "{time:<13} {pid:>7} {ppid:>7} {service} {parent} {status:<8} {cpu:>6} {real:>6} {peak:>5} {command}\n"
-    )
+    pub waits: Waits,
 }
 
 impl Printer {
+    fn columns(&self, cells: [&str; 12]) -> String {
+        let [time, pid, ppid, service, parent, status, cpu, cpu_wait, io_wait, real, peak, command] =
+            cells;
+        let (service, parent) = (text::fit(service, 20), text::fit(parent, 10));
+        let waits = [(self.waits.cpu, cpu_wait), (self.waits.io, io_wait)].into_iter();
+        let waits: String =
+            waits.filter(|(is_known, _)| *is_known).map(|(_, it)| format!(" {it:>6}")).collect();
+        format!(
+            "{time:<13} {pid:>7} {ppid:>7} {service} {parent} {status:<8} {cpu:>6}{waits} {real:>6} {peak:>5} {command}\n"
+        )
+    }
+
     pub fn header(&self) -> String {
         let titles = [
-            "TIME", "PID", "PPID", "SERVICE", "PARENT", "STATUS", "CPU", "LIFE", "PEAK", "COMMAND",
+            "TIME", "PID", "PPID", "SERVICE", "PARENT", "STATUS", "CPU", "WAIT", "IOWAIT", "LIFE",
+            "PEAK", "COMMAND",
         ];
-        if self.json { String::new() } else { columns(titles) }
+        if self.json { String::new() } else { self.columns(titles) }
     }
 
     pub fn line(&self, finished: &Finished) -> String {
@@ -72,18 +77,13 @@ impl Printer {
                 outcome: crate::model::OUTCOMES[exit.outcome() as usize],
                 exit_code: exit.code(),
                 signal: exit.signal(),
-                usage: rows::Usage::new(&process.usage, peak_bytes),
+                usage: rows::Usage::new(&process.usage, peak_bytes, self.waits),
                 args,
             };
             return text::json(&object) + "\n";
         }
-        let quoted = |arg: &String| {
-            if arg.is_empty() || arg.contains(' ') { format!("'{arg}'") } else { arg.clone() }
-        };
-        let whole = args
-            .filter(|args| !args.is_empty())
-            .map(|args| args.iter().map(quoted).collect::<Vec<_>>().join(" "));
-        columns([
+        let whole = args.filter(|args| !args.is_empty()).map(|args| text::command_line(&args));
+        self.columns([
             &time[11..],
             &process.pid.to_string(),
             &process.ppid.to_string(),
@@ -91,6 +91,8 @@ impl Printer {
             if parent_cmd.is_empty() { "-" } else { parent_cmd },
             &exit.describe(),
             &text::duration(process.usage.cpu_ns()),
+            &text::duration(process.usage.cpu_wait_ns),
+            &text::duration(process.usage.io_wait_ns),
             &text::duration(process.usage.real_ns),
             &peak_bytes.map_or("-".to_owned(), |bytes| text::bytes(bytes as f64)),
             &text::printable(&whole.unwrap_or_else(|| identity.labels.command())),

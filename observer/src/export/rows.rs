@@ -1,8 +1,8 @@
 //! The JSON rows of `run`, `top` and `events`.
 
 use crate::model::{
-    CommandRow, Labels, Totals,
-    counters::{COUNTERS, Unit},
+    CommandRow, Labels, Totals, Waits,
+    counters::{self, Unit},
     seconds,
 };
 use serde::{Serialize, Serializer, ser::SerializeMap};
@@ -11,18 +11,19 @@ use serde::{Serialize, Serializer, ser::SerializeMap};
 pub struct Usage {
     totals: Totals,
     max_rss_bytes: Option<u64>,
+    waits: Waits,
 }
 
 impl Usage {
-    pub fn new(totals: &Totals, max_rss_bytes: Option<u64>) -> Self {
-        Self { totals: *totals, max_rss_bytes }
+    pub fn new(totals: &Totals, max_rss_bytes: Option<u64>, waits: Waits) -> Self {
+        Self { totals: *totals, max_rss_bytes, waits }
     }
 }
 
 impl Serialize for Usage {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut object = serializer.serialize_map(None)?;
-        for counter in COUNTERS {
+        for counter in counters::known(self.waits) {
             let (Some(key), value) = (counter.json, (counter.get)(&self.totals)) else { continue };
             match counter.unit {
                 Unit::Nanoseconds => object.serialize_entry(key, &seconds(value))?,
@@ -44,21 +45,29 @@ pub struct Command<'a> {
     exits: u64,
     failures: u64,
     running: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    threads: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    blocked_threads: Option<u64>,
     resident_bytes: u64,
     #[serde(flatten)]
     usage: Usage,
 }
 
-impl<'a> From<&'a CommandRow> for Command<'a> {
-    fn from(row: &'a CommandRow) -> Self {
+impl<'a> Command<'a> {
+    pub fn new(row: &'a CommandRow, waits: Waits) -> Self {
+        // A daemon that does not count threads leaves them at 0.
+        let knows_threads = row.threads >= row.running;
         Self {
             labels: &row.labels,
             starts: row.totals.starts,
             exits: row.totals.exit_count(),
             failures: row.totals.failures(),
             running: row.running,
+            threads: knows_threads.then_some(row.threads),
+            blocked_threads: knows_threads.then_some(row.blocked_threads),
             resident_bytes: row.resident_bytes,
-            usage: Usage::new(&row.totals, row.max_rss_bytes),
+            usage: Usage::new(&row.totals, row.max_rss_bytes, waits),
         }
     }
 }

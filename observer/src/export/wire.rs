@@ -3,7 +3,8 @@
 //! releases work together.
 
 use crate::model::{
-    self, Accounts, FieldRanking, Health, Host, HostCpu, Labels, Name, Pressure, Service, Totals,
+    self, Accounts, FieldRanking, Health, Host, HostCpu, Labels, Name, Pressure, Quotas, Service,
+    Totals, Waits,
 };
 use serde::{Deserialize, Serialize};
 use std::{collections::BTreeMap, sync::Arc};
@@ -25,6 +26,7 @@ pub struct Snapshot {
     started_ns: u64,
     unix_time_ns: u64,
     scoped: bool,
+    waits: Waits,
     series_limit: usize,
     commands: Vec<Command>,
     processes: Vec<Process>,
@@ -32,6 +34,7 @@ pub struct Snapshot {
     fields: Vec<FieldRanking>,
     host_cpu: Option<HostCpu>,
     pressure: PressureReport,
+    quotas: Vec<ServiceQuotas>,
     losses: BTreeMap<Name, u64>,
     collectors: BTreeMap<Name, bool>,
 }
@@ -44,6 +47,10 @@ struct Command {
     born_ns: u64,
     totals: Totals,
     running: u64,
+    threads: u64,
+    blocked_threads: u64,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    runs_in: Vec<Name>,
     resident_bytes: u64,
     max_rss_bytes: Option<u64>,
 }
@@ -86,6 +93,14 @@ struct ServicePressure {
     pressure: Pressure,
 }
 
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+struct ServiceQuotas {
+    #[serde(flatten)]
+    service: Service,
+    quotas: Quotas,
+}
+
 /// Leaves out the fields whose values may not leave the host.
 impl From<&model::Snapshot> for Snapshot {
     fn from(snapshot: &model::Snapshot) -> Self {
@@ -95,9 +110,15 @@ impl From<&model::Snapshot> for Snapshot {
             born_ns: row.born_ns,
             totals: row.totals,
             running: row.running,
+            threads: row.threads,
+            blocked_threads: row.blocked_threads,
+            runs_in: row.runs_in.clone(),
             resident_bytes: row.resident_bytes,
             max_rss_bytes: row.max_rss_bytes,
         });
+        let quotas = snapshot.quotas.iter();
+        let quotas =
+            quotas.map(|row| ServiceQuotas { service: row.service.clone(), quotas: row.quotas });
         let services = pressure.services.iter().map(|row| ServicePressure {
             service: row.service.clone(),
             cgroups: row.cgroups,
@@ -111,6 +132,7 @@ impl From<&model::Snapshot> for Snapshot {
             started_ns: snapshot.started_ns,
             unix_time_ns: snapshot.unix_time_ns,
             scoped: snapshot.scoped,
+            waits: snapshot.waits,
             series_limit: accounts.series_limit,
             commands: commands.collect(),
             processes: accounts.processes.iter().map(Process::from).collect(),
@@ -118,6 +140,7 @@ impl From<&model::Snapshot> for Snapshot {
             fields: accounts.fields.iter().filter(|field| field.is_served).cloned().collect(),
             host_cpu: snapshot.host_cpu,
             pressure: PressureReport { host: pressure.host, services: services.collect() },
+            quotas: quotas.collect(),
             losses: health.losses.clone(),
             collectors: health.collectors.clone(),
         }
@@ -134,7 +157,14 @@ impl From<Snapshot> for model::Snapshot {
             running: row.running,
             resident_bytes: row.resident_bytes,
             max_rss_bytes: row.max_rss_bytes,
+            threads: row.threads,
+            blocked_threads: row.blocked_threads,
+            runs_in: row.runs_in,
+            details: None,
             durations: None,
+        });
+        let quotas = wire.quotas.into_iter().map(|ServiceQuotas { service, quotas }| {
+            model::ServiceQuotas { service, born_ns: 0, quotas }
         });
         let services = wire.pressure.services.into_iter().map(|row| {
             let ServicePressure { service, cgroups, pressure } = row;
@@ -146,6 +176,7 @@ impl From<Snapshot> for model::Snapshot {
             started_ns: wire.started_ns,
             unix_time_ns: wire.unix_time_ns,
             scoped: wire.scoped,
+            waits: wire.waits,
             accounts: Accounts {
                 time_ns: wire.time_ns,
                 series_limit: wire.series_limit,
@@ -160,6 +191,7 @@ impl From<Snapshot> for model::Snapshot {
                 host: wire.pressure.host,
                 services: services.collect(),
             },
+            quotas: quotas.collect(),
             health: Health { losses: wire.losses, collectors: wire.collectors },
             ..Self::default()
         }
@@ -168,7 +200,7 @@ impl From<Snapshot> for model::Snapshot {
 
 impl From<&model::ProcessRow> for Process {
     fn from(row: &model::ProcessRow) -> Self {
-        let model::Process { pid, ppid, start_ns, usage, resident_bytes, peak_bytes, exit } =
+        let model::Process { pid, ppid, start_ns, usage, resident_bytes, peak_bytes, exit, .. } =
             row.process;
         let exit = exit.map(|model::Exit { time_ns, status, oom }| Exit { time_ns, status, oom });
         let labels = row.labels.clone();
@@ -180,8 +212,16 @@ impl From<Process> for model::ProcessRow {
     fn from(row: Process) -> Self {
         let Process { labels, pid, ppid, start_ns, usage, resident_bytes, peak_bytes, exit } = row;
         let exit = exit.map(|Exit { time_ns, status, oom }| model::Exit { time_ns, status, oom });
-        let process =
-            model::Process { pid, ppid, start_ns, usage, resident_bytes, peak_bytes, exit };
+        let process = model::Process {
+            pid,
+            ppid,
+            start_ns,
+            usage,
+            resident_bytes,
+            peak_bytes,
+            exit,
+            ..<_>::default()
+        };
         Self { labels, process }
     }
 }

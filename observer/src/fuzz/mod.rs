@@ -8,7 +8,7 @@ use crate::{
     naming::{Cgroup, Facts, Rules, workload_name},
     profile,
     source::{
-        pressure,
+        cgroups,
         probe::{self, Record},
         procfs,
     },
@@ -46,7 +46,7 @@ fn parse(input: &[u8]) {
             procfs::parse_stat(text),
             procfs::parse_host_cpu(text),
             procfs::parse_cgroups(text),
-            pressure::parse(text),
+            cgroups::parse_pressure(text),
         )),
         b'r' => drop((Record::decode(bytes), probe::readings_of_sweep(bytes, 0, |_| true))),
         b't' => assert!(!text::fit(text, 7).contains(char::is_control)),

@@ -1,6 +1,7 @@
 //! Adds named usage to the series, the open requests and the rankings of fields.
 
 use super::{
+    details::LatestDetails,
     prepare::Prepare,
     processes::Credit,
     ranking::Rankings,
@@ -9,7 +10,7 @@ use super::{
 };
 use crate::{
     config::Config,
-    model::{Accounts, Fetches, Identity, Labels, Process, ProcessRow},
+    model::{Accounts, Fetches, Identity, Process, ProcessRow},
 };
 use std::{cmp::Reverse, collections::VecDeque, sync::Arc};
 
@@ -20,6 +21,7 @@ const LISTED_PROCESSES: usize = 2000;
 pub struct Ledger {
     pub prepare: Prepare,
     pub requests: Requests,
+    pub details: LatestDetails,
     pub fetches: Fetches,
     config: Arc<Config>,
     series: Series,
@@ -48,6 +50,7 @@ impl Ledger {
         let Credit { rise, peak_bytes, .. } = credit;
         let labels = &identity.labels;
         self.series.credit(labels, rise, *peak_bytes, now_ns);
+        self.series.note_cgroup_owner(identity);
         self.rankings.credit(&identity.fields, rise, now_ns);
         if identity.timed {
             self.series.expect_lifetimes(labels);
@@ -76,13 +79,15 @@ impl Ledger {
     /// Replaces the gauges and the list of running processes.
     pub fn count_running(
         &mut self,
-        running: impl Iterator<Item = (Arc<Labels>, Process)>,
+        running: impl Iterator<Item = (Arc<Identity>, Process)>,
         now_ns: u64,
     ) {
         self.series.clear_running();
         self.running.clear();
-        for (labels, process) in running {
-            self.series.count_running(&labels, process.resident_bytes, now_ns);
+        for (identity, process) in running {
+            let labels = identity.labels.clone();
+            let details = identity.detailed.then(|| self.details.of(process.key())).flatten();
+            self.series.count_running(&labels, &process, details, now_ns);
             self.running.push(ProcessRow { labels, process });
             if self.running.len() == 2 * LISTED_PROCESSES {
                 self.keep_heaviest();

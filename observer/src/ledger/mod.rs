@@ -1,6 +1,8 @@
 //! Turns readings into totals. It touches no probe, file or clock: time is always an argument.
 
 mod accounts;
+mod details;
+mod heaviest;
 mod overflow;
 mod prepare;
 mod processes;

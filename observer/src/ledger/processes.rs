@@ -234,6 +234,10 @@ impl Tracked {
             if reading.resident_pages != 0 {
                 latest.resident_pages = reading.resident_pages;
             }
+            if reading.threads != 0 {
+                (latest.threads, latest.blocked_threads) =
+                    (reading.threads, reading.blocked_threads);
+            }
         }
         if latest.origin.context == reading.origin.context {
             latest.peak_pages = latest.peak_pages.max(reading.peak_pages);
@@ -293,18 +297,18 @@ impl Tracked {
         let latest = &self.latest;
         let oom = latest.outcome() == Outcome::Oom;
         let exit = Exit { time_ns: latest.exit_ns, status: latest.status, oom };
+        let is_alive = latest.exit_ns == 0;
         Process {
             pid: latest.key.pid,
             ppid: latest.ppid,
             start_ns: latest.key.start_ns,
             usage: self.totals(),
-            resident_bytes: if latest.exit_ns == 0 {
-                latest.resident_pages * page_bytes
-            } else {
-                0
-            },
+            // One that no sweep has met yet has at least one.
+            threads: if is_alive { latest.threads.max(1) } else { 0 },
+            blocked_threads: if is_alive { latest.blocked_threads } else { 0 },
+            resident_bytes: if is_alive { latest.resident_pages * page_bytes } else { 0 },
             peak_bytes: latest.peak_pages * page_bytes,
-            exit: (latest.exit_ns != 0).then_some(exit),
+            exit: (!is_alive).then_some(exit),
         }
     }
 }

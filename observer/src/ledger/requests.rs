@@ -1,5 +1,6 @@
 //! Sums the processes of each request, and decides when it is logged.
 
+use super::heaviest::Heaviest;
 use crate::{
     config,
     model::{Cost, Identity, Process, Request, RequestRecord, SECOND_NS, Totals, nanos},
@@ -16,13 +17,22 @@ pub struct Member {
     pub is_topmost: bool,
 }
 
+#[derive(Default)]
 struct Open {
     cost: Cost,
+    heaviest: Heaviest,
     began_ns: u64,
     /// When its last process ended.
     active_ns: u64,
     /// At the last review.
     is_running: bool,
+}
+
+impl Open {
+    fn add(&mut self, identity: &Identity, usage: &Totals, peak_bytes: u64, is_topmost: bool) {
+        self.cost.add(usage, peak_bytes, is_topmost);
+        self.heaviest.add(&identity.labels, usage.cpu_ns());
+    }
 }
 
 #[derive(Default)]
@@ -76,12 +86,8 @@ impl Requests {
         if self.open.len() >= self.settings.max_open && !self.open.contains_key(&request) {
             self.make_room(now_ns);
         }
-        let open = self.open.entry(request).or_insert(Open {
-            cost: Cost::default(),
-            began_ns,
-            active_ns,
-            is_running: false,
-        });
+        let open =
+            self.open.entry(request).or_insert(Open { began_ns, active_ns, ..Open::default() });
         open.active_ns = open.active_ns.max(active_ns);
         open
     }
@@ -105,7 +111,7 @@ impl Requests {
         let usage = process.usage.since(&logged.unwrap_or_default());
         let ended_ns = process.exit.map_or(now_ns, |exit| exit.time_ns);
         let open = self.request(&member.identity, (began_ns, ended_ns), now_ns);
-        open.cost.add(&usage, process.peak_bytes, member.is_topmost);
+        open.add(&member.identity, &usage, process.peak_bytes, member.is_topmost);
     }
 
     /// Adds processes of which only a sum is known.
@@ -117,7 +123,7 @@ impl Requests {
         is_topmost: bool,
         now_ns: u64,
     ) {
-        self.request(identity, (now_ns, now_ns), now_ns).cost.add(sum, peak_bytes, is_topmost);
+        self.request(identity, (now_ns, now_ns), now_ns).add(identity, sum, peak_bytes, is_topmost);
     }
 
     /// Logs the requests that are over or too old, given the members that have not finished.
@@ -132,7 +138,7 @@ impl Requests {
             // With no room, a request opens when its first process ends.
             if self.open.len() < self.settings.max_open || end {
                 let open =
-                    Open { cost: Cost::default(), began_ns, active_ns: began_ns, is_running: true };
+                    Open { began_ns, active_ns: began_ns, is_running: true, ..Open::default() };
                 self.open.entry(Request::of(&member.identity)).or_insert(open);
             }
             running.entry(Request::of(&member.identity)).or_default().push(member);
@@ -152,9 +158,11 @@ impl Requests {
         due.sort_unstable_by_key(|(_, open)| open.active_ns);
         for (request, mut open) in due {
             let partial = !is_over(&open);
-            for Member { process, is_topmost, .. } in running.get(&request).into_iter().flatten() {
+            for Member { identity, process, is_topmost } in
+                running.get(&request).into_iter().flatten()
+            {
                 let logged = self.logged.insert(process.key(), process.usage).unwrap_or_default();
-                open.cost.add(&process.usage.since(&logged), process.peak_bytes, *is_topmost);
+                open.add(identity, &process.usage.since(&logged), process.peak_bytes, *is_topmost);
                 open.active_ns = now_ns;
             }
             self.close(request, &open, partial, now_ns);
@@ -180,7 +188,8 @@ impl Requests {
             self.left_out.0 += 1;
             self.left_out.1.add(&cost.usage, cost.peak_bytes, true);
         } else {
-            self.records.push(RequestRecord::One { time_ns, request, cost, is_partial });
+            let heaviest = open.heaviest.command();
+            self.records.push(RequestRecord::One { time_ns, request, cost, heaviest, is_partial });
         }
     }
 

@@ -6,7 +6,10 @@
 
 use crate::{
     config::Config,
-    model::{CommandRow, Fetches, Histogram, Labels, Limit, Name, OTHER, SECOND_NS, Totals, nanos},
+    model::{
+        CommandRow, Details, Fetches, Histogram, Identity, Labels, Limit, Name, OTHER, Process,
+        SECOND_NS, Totals, nanos,
+    },
 };
 use foldhash::HashMap;
 use std::{borrow::Cow, sync::Arc};
@@ -19,6 +22,8 @@ const MAX_CANDIDATES: usize = 2048;
 /// Weights halve, and peaks age by one slot, this often.
 const PERIOD_NS: u64 = 60 * SECOND_NS;
 const PEAK_PERIODS: usize = 5;
+/// The most owners of cgroups that a row names.
+const MAX_RUNS_IN: usize = 4;
 
 #[derive(Default)]
 struct Row {
@@ -32,8 +37,18 @@ struct Row {
     changed_ns: u64,
     /// It takes no more credit, and goes once its last value has been fetched.
     retired: bool,
-    running: u64,
+    runs_in: Vec<Name>,
+    running: Running,
+}
+
+/// The sum of a row's running processes.
+#[derive(Default)]
+struct Running {
+    processes: u64,
+    threads: u64,
+    blocked_threads: u64,
     resident_bytes: u64,
+    details: Option<Details>,
 }
 
 #[derive(Default)]
@@ -55,6 +70,7 @@ fn is_service_bucket(labels: &Labels) -> bool {
 impl Series {
     pub fn configure(&mut self, config: Arc<Config>) {
         self.config = config;
+        self.rows.values_mut().for_each(|row| row.runs_in.clear());
     }
 
     /// Slots for each of the two reserves.
@@ -98,15 +114,35 @@ impl Series {
         }
     }
 
-    /// Starts a new count of the running processes.
-    pub fn clear_running(&mut self) {
-        self.rows.values_mut().for_each(|row| (row.running, row.resident_bytes) = (0, 0));
+    /// Remembers whose cgroup a process of an existing row runs in.
+    pub fn note_cgroup_owner(&mut self, identity: &Identity) {
+        if let Some(owner) = &identity.runs_in
+            && let Some(Row { runs_in, .. }) = self.rows.get_mut(&identity.labels)
+            && let Err(at) = runs_in.binary_search(owner)
+            && runs_in.len() < MAX_RUNS_IN
+        {
+            runs_in.insert(at, owner.clone());
+        }
     }
 
-    pub fn count_running(&mut self, labels: &Arc<Labels>, resident_bytes: u64, now_ns: u64) {
-        self.update(labels, 0, now_ns, |row| {
-            row.running += 1;
-            row.resident_bytes += resident_bytes;
+    /// Starts a new count of the running processes.
+    pub fn clear_running(&mut self) {
+        self.rows.values_mut().for_each(|row| row.running = Running::default());
+    }
+
+    pub fn count_running(
+        &mut self,
+        labels: &Arc<Labels>,
+        process: &Process,
+        details: Option<Details>,
+        now_ns: u64,
+    ) {
+        self.update(labels, 0, now_ns, |Row { running, .. }| {
+            running.processes += 1;
+            running.threads += u64::from(process.threads);
+            running.blocked_threads += u64::from(process.blocked_threads);
+            running.resident_bytes += process.resident_bytes;
+            running.details = running.details.into_iter().chain(details).reduce(Details::plus);
         });
     }
 
@@ -252,8 +288,12 @@ impl Series {
                 labels: labels.clone(),
                 born_ns: row.born_ns,
                 totals: row.totals,
-                running: row.running,
-                resident_bytes: row.resident_bytes,
+                running: row.running.processes,
+                threads: row.running.threads,
+                blocked_threads: row.running.blocked_threads,
+                resident_bytes: row.running.resident_bytes,
+                details: row.running.details,
+                runs_in: row.runs_in.clone(),
                 max_rss_bytes: row.peak_bytes.into_iter().max().filter(|bytes| *bytes > 0),
                 durations: durations.map(|(durations, bounds)| durations.under(bounds.clone())),
             }

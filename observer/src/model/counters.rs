@@ -39,9 +39,27 @@ pub struct Column {
     pub priority: u8,
 }
 
+/// Which kinds of waiting the kernel counts. Its JSON keys are released.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Waits {
+    pub cpu: bool,
+    pub io: bool,
+}
+
+impl Waits {
+    pub const ALL: Self = Self { cpu: true, io: true };
+}
+
+/// The counters that are known on a host. The others are left out of every output.
+pub fn known(waits: Waits) -> impl Iterator<Item = &'static Counter> {
+    COUNTERS.iter().filter(move |counter| counter.known_if.is_none_or(|is_known| is_known(waits)))
+}
+
 pub struct Counter {
     pub get: fn(&Totals) -> u64,
     pub unit: Unit,
+    known_if: Option<fn(Waits) -> bool>,
     pub metric: Option<Metric>,
     /// Its key in the JSON of `run`, `top` and `events`, where a time is in seconds.
     pub json: Option<&'static str>,
@@ -50,7 +68,7 @@ pub struct Counter {
     pub column: Option<Column>,
 }
 
-/// Makes [`Totals`] and [`COUNTERS`]. A row starts with its field and unit, and then says where
+/// Makes [`Totals`] and `COUNTERS`. A row starts with its field and unit, and then says where
 /// the figure comes from: `|usage| …` takes it from the probes' record, and `ledger` leaves it to
 /// `ledger/processes.rs`. The outputs that show it follow.
 macro_rules! counters {
@@ -61,6 +79,7 @@ macro_rules! counters {
     ($(
         $(#[$doc:meta])*
         $field:ident: $unit:ident from $source:tt {
+            $(known_if: $known_if:expr,)?
             $(metric: $metric:expr,)?
             $(json: $json:expr,)?
             $(log: $log:expr,)?
@@ -77,9 +96,10 @@ macro_rules! counters {
             pub exits: [u64; 4],
         }
 
-        pub const COUNTERS: &[Counter] = &[$(Counter {
+        const COUNTERS: &[Counter] = &[$(Counter {
             get: |totals| totals.$field,
             unit: Unit::$unit,
+            known_if: counters!(@option $($known_if)?),
             metric: counters!(@option $($metric)?),
             json: counters!(@option $($json)?),
             log: counters!(@option $($log)?),
@@ -146,6 +166,20 @@ counters! {
         metric: metric("real_seconds", "Time that processes were alive."),
         json: "real_seconds",
         log: "command.real_time_ms",
+    }
+    cpu_wait_ns: Nanoseconds from (|usage| usage.cpu_wait_ns) {
+        known_if: |waits| waits.cpu,
+        metric: metric("cpu_wait_seconds", "Time that threads were runnable but not running."),
+        json: "cpu_wait_seconds",
+        log: "command.cpu_wait_ms",
+        column: Column { id: "wait", titles: ["WAIT%", "WAIT"], position: 22, priority: 7 },
+    }
+    io_wait_ns: Nanoseconds from (|usage| usage.io_wait_ns) {
+        known_if: |waits| waits.io,
+        metric: metric("io_wait_seconds", "Time that threads were blocked on block I/O."),
+        json: "io_wait_seconds",
+        log: "command.io_wait_ms",
+        column: Column { id: "io wait", titles: ["IOWAIT%", "IOWAIT"], position: 24, priority: 3 },
     }
     /// The whole lifetimes of the processes that have ended.
     lifetime_ns: Nanoseconds from ledger {}

@@ -2,6 +2,7 @@
 
 use super::{
     container::{ContainerQuery, Lookup},
+    details::Details,
     fetches::Fetches,
     pressure::CgroupOwner,
 };
@@ -75,6 +76,12 @@ pub enum Event {
         key: String,
         lookup: Lookup,
     },
+    /// Answers [`Question::Details`], without the processes that have gone.
+    Details {
+        by_process: HashMap<Key, Details>,
+        /// To ask again any sooner would cost too much.
+        next_ns: u64,
+    },
     /// The queue for this question was full, so it will get no answer.
     Refused(Question),
 }
@@ -82,7 +89,7 @@ pub enum Event {
 /// Takes an event from a worker's thread to the core.
 pub type Deliver = Arc<dyn Fn(Event) + Send + Sync>;
 
-/// The first two are answered at once, the next two by a worker, and the last two not at all.
+/// The first two are answered at once, the next three by a worker, and the last two not at all.
 #[derive(Clone, Debug)]
 pub enum Question {
     CgroupPath(u64),
@@ -100,8 +107,13 @@ pub enum Question {
         query: ContainerQuery,
         rootless_user: Option<u32>,
     },
+    /// For processes that were alive at `seen_ns`.
+    Details {
+        keys: Vec<Key>,
+        seen_ns: u64,
+    },
     /// Frees the room that a cgroup's path takes in the probes.
     ForgetCgroup(u64),
-    /// Has the pressure of a cgroup, given by its id, added to its owner's.
-    WatchPressure(u64, Box<CgroupOwner>),
+    /// Has the pressure and quotas of a cgroup added to its owner's. The ids are an origin's.
+    WatchCgroup([u64; 3], Box<CgroupOwner>),
 }

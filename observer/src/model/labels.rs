@@ -67,4 +67,8 @@ pub struct Identity {
     pub request_id: Option<Name>,
     /// Whether `[histogram.duration]` selects it.
     pub timed: bool,
+    /// Whether `[details]` does.
+    pub detailed: bool,
+    /// The service that owns its cgroup, unless that is its own.
+    pub runs_in: Option<Name>,
 }

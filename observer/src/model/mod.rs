@@ -2,6 +2,7 @@
 
 mod container;
 pub mod counters;
+mod details;
 mod error;
 mod event;
 mod fetches;
@@ -11,6 +12,7 @@ pub mod limits;
 mod pressure;
 mod process;
 mod profiling;
+mod quotas;
 mod request;
 mod service_table;
 mod snapshot;
@@ -19,7 +21,8 @@ mod time;
 pub use container::{
     ContainerNames, ContainerQuery, ContainerRuntime, ContainerStart, Lookup, SANDBOX,
 };
-pub use counters::{OUTCOMES, Totals};
+pub use counters::{OUTCOMES, Totals, Waits};
+pub use details::Details;
 pub use error::Invalid;
 pub use event::{CommandLine, Deliver, Event, Question};
 pub use fetches::{Fetches, SCRAPER_TIMEOUT_NS, ScraperProgress};
@@ -29,6 +32,7 @@ pub use limits::Limit;
 pub use pressure::{CgroupOwner, Pressure, PressureReport, RESOURCES, ServicePressure, Stall};
 pub use process::{Exit, Finished, Process, held_until_ns};
 pub use profiling::ProfileCounts;
+pub use quotas::{Quotas, ServiceQuotas};
 pub use request::{Cost, Request, RequestRecord};
 pub use service_table::{SeriesLimits, ServiceTable};
 pub use snapshot::{

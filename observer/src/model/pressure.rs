@@ -32,7 +32,7 @@ pub struct ServicePressure {
     pub pressure: Pressure,
 }
 
-/// Says that a cgroup's pressure belongs to a service.
+/// Says that a cgroup's pressure and quotas belong to a service.
 #[derive(Clone, Debug, Default)]
 pub struct CgroupOwner {
     pub service: Service,

@@ -65,6 +65,9 @@ pub struct Process {
     pub ppid: u32,
     pub start_ns: u64,
     pub usage: Totals,
+    /// These three are 0 once it has ended.
+    pub threads: u32,
+    pub blocked_threads: u32,
     pub resident_bytes: u64,
     /// 0 if unknown.
     pub peak_bytes: u64,

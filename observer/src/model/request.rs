@@ -43,8 +43,9 @@ impl Cost {
 /// A line of the request log, before it is formatted.
 #[derive(Debug)]
 pub enum RequestRecord {
-    /// It is partial if the request may go on, and get another line.
-    One { time_ns: u64, request: Request, cost: Cost, is_partial: bool },
+    /// It is partial if the request may go on, and get another line. `heaviest` is the command that
+    /// used the most CPU time.
+    One { time_ns: u64, request: Request, cost: Cost, heaviest: Name, is_partial: bool },
     /// The sum of the requests that were too cheap or too many to log.
     LeftOut { time_ns: u64, requests: u64, cost: Cost },
 }

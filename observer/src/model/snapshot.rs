@@ -1,13 +1,15 @@
 //! The state of the observer at one moment. Metrics, `/api/v1/snapshot` and `top` are made from it.
 
 use super::{
-    counters::Totals,
+    counters::{Totals, Waits},
+    details::Details,
     histogram::Histogram,
     labels::{Labels, Name, Service},
     limits::Hits,
     pressure::PressureReport,
     process::Process,
     profiling::ProfileCounts,
+    quotas::ServiceQuotas,
 };
 use serde::{Deserialize, Serialize};
 use std::{collections::BTreeMap, sync::Arc};
@@ -25,9 +27,11 @@ pub struct Snapshot {
     pub unix_time_ns: u64,
     /// Whether `--cgroup` limits the view.
     pub scoped: bool,
+    pub waits: Waits,
     pub accounts: Accounts,
     pub host_cpu: Option<HostCpu>,
     pub pressure: PressureReport,
+    pub quotas: Vec<ServiceQuotas>,
     pub health: Health,
     pub profiling: ProfileCounts,
     pub limit_hits: Hits,
@@ -76,7 +80,13 @@ pub struct CommandRow {
     pub born_ns: u64,
     pub totals: Totals,
     pub running: u64,
+    pub threads: u64,
+    pub blocked_threads: u64,
     pub resident_bytes: u64,
+    /// Of those of its running processes that `[details]` selects, once they have been read.
+    pub details: Option<Details>,
+    /// The other services that own cgroups in which it has run. Their pressure and quotas are its.
+    pub runs_in: Vec<Name>,
     pub max_rss_bytes: Option<u64>,
     pub durations: Option<Histogram>,
 }

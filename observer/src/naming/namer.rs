@@ -304,7 +304,7 @@ impl Namer {
 
 /// Other things that names tell.
 impl Namer {
-    /// The service whose pressure that of the cgroup of `origin` belongs to, if any.
+    /// The service that owns the cgroup of `origin`, if any.
     pub fn cgroup_owner(&mut self, origin: &Origin) -> Result<Option<CgroupOwner>, Pending> {
         let Found { cgroup, new_since_ns, .. } = self.cgroup_of(origin, IfPending::Wait)?;
         let (lineage, _) = self.lineage_in(origin, &cgroup, IfPending::Wait)?;

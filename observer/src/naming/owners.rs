@@ -1,4 +1,4 @@
-//! Decides which cgroups' pressure is to be watched, and for which service.
+//! Decides which cgroups' pressure and quotas are to be watched, and for which service.
 
 use super::namer::{Namer, Pending};
 use crate::model::{Limit, Question, Service};
@@ -8,13 +8,16 @@ use observer_common::Origin;
 const MAX_WAITING: usize = 1024;
 const MAX_REVIEWED: usize = 65_536;
 
+/// As in an [`Origin`]. Under cgroup v1, the first alone does not tell cgroups apart.
+type CgroupIds = [u64; 3];
+
 #[derive(Default)]
 pub struct Owners {
-    /// The owner that the pressure worker was last told of, by cgroup.
-    announced: HashMap<u64, Service>,
+    /// The owner that the worker was last told of.
+    announced: HashMap<CgroupIds, Service>,
     /// The cgroups and contexts that have been looked at under the names of `generation`. Each
     /// context counts, because a plain cgroup belongs to the unit that started its processes.
-    reviewed: HashSet<(u64, u64)>,
+    reviewed: HashSet<(CgroupIds, u64)>,
     generation: u64,
     /// Execs in cgroups that have no owner yet.
     waiting: Vec<Origin>,
@@ -23,7 +26,7 @@ pub struct Owners {
 impl Owners {
     /// A new cgroup cannot wait for its first credit, since it may be gone by then.
     pub fn note_exec(&mut self, origin: &Origin) {
-        if !self.announced.contains_key(&origin.cgroups[0])
+        if !self.announced.contains_key(&origin.cgroups)
             && self.waiting.iter().all(|known| known.cgroups != origin.cgroups)
             && Limit::PressureQueue.allows(self.waiting.len() < MAX_WAITING)
         {
@@ -44,22 +47,22 @@ impl Owners {
             self.reviewed.clear();
             self.generation = namer.generation();
         }
-        let cgroup = origin.cgroups[0];
-        if cgroup == 0 || self.reviewed.contains(&(cgroup, origin.context)) {
+        let cgroup = origin.cgroups;
+        if cgroup == [0; 3] || self.reviewed.contains(&(cgroup, origin.context)) {
             return Ok(());
         }
         let owner = namer.cgroup_owner(origin)?;
         self.reviewed.insert((cgroup, origin.context));
         if let Some(owner) = owner.filter(|it| self.announced.get(&cgroup) != Some(&it.service)) {
             self.announced.insert(cgroup, owner.service.clone());
-            namer.questions.push_back(Question::WatchPressure(cgroup, owner.into()));
+            namer.questions.push_back(Question::WatchCgroup(cgroup, owner.into()));
         }
         Ok(())
     }
 
     /// The worker was not told after all. It is told again after the next garbage collection, or
     /// the next exec there.
-    pub fn take_refusal(&mut self, cgroup: u64) {
+    pub fn take_refusal(&mut self, cgroup: CgroupIds) {
         self.announced.remove(&cgroup);
     }
 

@@ -274,16 +274,27 @@ impl Rules {
             (_, Kind::Root, _) => (lineage.oldest.name.clone(), "rule 6: its oldest ancestor"),
         };
         service.service_name = name;
-        let timed = self.config.histogram.duration.as_ref().is_some_and(|histogram| {
-            histogram.service_name.as_ref().is_none_or(|name| **name == *service.service_name)
-                && selects(histogram.selectors(), lineage, facts, cgroup, uid)
-        });
+        let is_selected = |name: &Option<String>, selectors| {
+            name.as_ref().is_none_or(|name| **name == *service.service_name)
+                && selects(selectors, lineage, facts, cgroup, uid)
+        };
+        let Config { histogram, details, .. } = &*self.config;
+        let timed = histogram
+            .duration
+            .as_ref()
+            .is_some_and(|it| is_selected(&it.service_name, it.selectors()));
+        let detailed =
+            details.as_ref().is_some_and(|it| is_selected(&it.service_name, it.selectors()));
+        let owner = self.owner(lineage, cgroup).map(|(owner, _)| owner.service_name);
+        let runs_in = owner.filter(|owner| *owner != service.service_name);
         let (cmd, subcmd) = (lineage.cmd.clone(), lineage.subcmd.clone());
         let identity = Identity {
             labels: Arc::new(Labels { service, cmd, subcmd, extra: lineage.labels.clone() }),
             fields: lineage.fields.clone(),
             request_id: lineage.request_id.clone(),
             timed,
+            detailed,
+            runs_in,
         };
         (identity, reason)
     }

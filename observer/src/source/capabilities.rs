@@ -11,11 +11,14 @@ pub const PROBES: Set = Set::BPF.union(Set::PERFMON);
 pub const FILES: Set = Set::DAC_READ_SEARCH;
 /// Other processes' mappings, the files behind those, and the addresses in kallsyms.
 pub const PROFILES: Set = Set::SYS_PTRACE.union(Set::CHECKPOINT_RESTORE).union(Set::SYSLOG);
+/// For `[details]`: other users' lists of open files, and their proportional memory.
+pub const DETAILS: Set = FILES.union(Set::SYS_PTRACE);
 
 /// What the daemon is to do, and what this host asks for that.
 #[derive(Clone, Copy, Default)]
 pub struct Needs {
     profiles: bool,
+    details: bool,
     /// It must write where only another user may.
     foreign_output: bool,
     hidden_pids: bool,
@@ -46,11 +49,17 @@ fn is_foreign(path: &Path) -> bool {
 
 impl Needs {
     /// `profile_folder` is `None` if it takes no profiles.
-    pub fn new(procfs: &Path, request_log: Option<&Path>, profile_folder: Option<&Path>) -> Self {
+    pub fn new(
+        procfs: &Path,
+        request_log: Option<&Path>,
+        profile_folder: Option<&Path>,
+        details: bool,
+    ) -> Self {
         // logrotate may give the next file to anyone.
         let logs_to_file = request_log.is_some_and(|log| log != Path::new("-"));
         Self {
             profiles: profile_folder.is_some(),
+            details,
             foreign_output: logs_to_file || profile_folder.is_some_and(is_foreign),
             hidden_pids: pids_are_hidden(procfs),
             paranoid_perf: perf_is_paranoid(procfs),
@@ -61,7 +70,7 @@ impl Needs {
         let mut needed = PROBES | FILES;
         needed.set(PROFILES, self.profiles);
         needed.set(Set::DAC_OVERRIDE, self.foreign_output);
-        if self.hidden_pids {
+        if self.hidden_pids || self.details {
             needed |= Set::SYS_PTRACE;
         }
         // The kernel takes a wider capability in place of each of these.
@@ -124,6 +133,7 @@ mod tests {
         let none = Needs::default();
         assert_eq!(kept(Needs { paranoid_perf: true, ..none }), Set::empty());
         assert_eq!(kept(Needs { hidden_pids: true, ..none }), Set::SYS_PTRACE);
+        assert_eq!(kept(Needs { details: true, ..none }), DETAILS - FILES);
         assert_eq!(kept(Needs { foreign_output: true, ..none }), Set::DAC_OVERRIDE);
         let profiles = Needs { profiles: true, ..none };
         assert_eq!(kept(profiles), PROFILES);

@@ -1,6 +1,6 @@
 //! Reads command lines from procfs on threads of their own, because such a read can block forever.
 
-use super::{clock, procfs};
+use super::procfs;
 use crate::model::{CommandLine, Deliver, Event, Limit, SECOND_NS};
 use observer_common::Key;
 use std::{
@@ -17,9 +17,6 @@ const MAX_QUEUED: usize = 1 << 16;
 /// Each stuck process holds one. With all of them stuck, names come from `comm`.
 const MAX_THREADS: usize = 16;
 const STUCK_NS: u64 = SECOND_NS / 10;
-
-/// How much later than the probes procfs may date the start of one and the same process.
-const START_SKEW_NS: u64 = SECOND_NS;
 
 /// A context, and its process with a time at which that was alive.
 type Job = (u64, Key, u64);
@@ -86,13 +83,6 @@ impl Cmdlines {
 }
 
 fn read(procfs: &Path, key: Key, seen_ns: u64) -> Option<CommandLine> {
-    let folder = procfs.join(key.pid.to_string());
-    let stat = procfs::stat(&folder).ok()?;
-    // A process that started later has reused the pid, and may be outside the scope. The two start
-    // times cannot be compared closely: a fork reads a clock for each, and can be held up between.
-    let latest_start_ns = seen_ns.min(key.start_ns + START_SKEW_NS) + clock::suspended_ns();
-    if stat.start_ns > latest_start_ns {
-        return None;
-    }
+    let (folder, stat) = procfs::find(procfs, key, seen_ns)?;
     procfs::command_line(&folder, key.pid, &stat).ok()
 }

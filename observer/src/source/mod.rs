@@ -1,15 +1,17 @@
 //! What accounting reads: the probes, procfs, cgroup files and container runtimes' state.
 
 pub mod capabilities;
+pub mod cgroups;
 pub mod clock;
 mod cmdlines;
 pub mod containers;
+pub mod delays;
+mod details;
 pub mod file_worker;
 pub mod files;
 pub mod machine;
 pub mod memory;
 mod paths;
-pub mod pressure;
 pub mod probe;
 pub mod procfs;
 mod read;
@@ -17,5 +19,5 @@ mod sources;
 pub mod users;
 
 pub use paths::{Paths, cgroups_under, folder_of};
-pub use read::{read_text, read_up_to};
+pub use read::{number_after, read_text, read_up_to};
 pub use sources::Sources;

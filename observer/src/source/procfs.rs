@@ -1,9 +1,15 @@
 //! The few facts that are taken from procfs.
 
-use super::{read_text, read_up_to};
+use super::{clock, read_text, read_up_to};
 use crate::model::{CommandLine, HostCpu, SECOND_NS};
-use observer_common::{ARGS_MAX, Image};
-use std::{io, path::Path};
+use observer_common::{ARGS_MAX, Image, Key};
+use std::{
+    io,
+    path::{Path, PathBuf},
+};
+
+/// How much later than the probes procfs may date the start of one and the same process.
+const START_SKEW_NS: u64 = SECOND_NS;
 
 fn tick_ns() -> u64 {
     SECOND_NS / rustix::param::clock_ticks_per_second()
@@ -65,6 +71,16 @@ pub fn parse_stat(stat: &str) -> Option<Stat> {
 /// `folder` is the process's own in procfs.
 pub fn stat(folder: &Path) -> io::Result<Stat> {
     parse_stat(&read_text(&folder.join("stat"), 4096)?).ok_or(io::ErrorKind::InvalidData.into())
+}
+
+/// The folder of a process that was alive at `seen_ns`, unless it has gone.
+pub fn find(procfs: &Path, key: Key, seen_ns: u64) -> Option<(PathBuf, Stat)> {
+    let folder = procfs.join(key.pid.to_string());
+    let stat = stat(&folder).ok()?;
+    // A process that started later has reused the pid, and may be outside the scope. The two start
+    // times cannot be compared closely: a fork reads a clock for each, and can be held up between.
+    let latest_start_ns = seen_ns.min(key.start_ns + START_SKEW_NS) + clock::suspended_ns();
+    (stat.start_ns <= latest_start_ns).then_some((folder, stat))
 }
 
 /// What can be learnt of a process whose exec was not seen. This waits for the process's memory

@@ -20,3 +20,8 @@ pub fn read_up_to(path: &Path, limit: usize) -> io::Result<Vec<u8>> {
 pub fn read_text(path: &Path, limit: usize) -> io::Result<String> {
     Ok(String::from_utf8_lossy(&read_up_to(path, limit)?).into_owned())
 }
+
+/// The number that follows `key` at the start of a line, as in `status` and `cpu.stat`.
+pub fn number_after(text: &str, key: &str) -> Option<u64> {
+    text.lines().find_map(|line| line.strip_prefix(key))?.split_whitespace().next()?.parse().ok()
+}

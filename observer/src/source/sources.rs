@@ -2,31 +2,44 @@
 
 use super::{
     Paths,
+    cgroups::CgroupWorker,
     cmdlines::Cmdlines,
     containers::Lookups,
-    pressure::PressureWorker,
+    delays::DelayAccounting,
+    details::DetailsWorker,
     probe::{OverflowCollector, Probes},
 };
 use crate::model::{Deliver, Event, Question};
 use observer_common::Key;
+use std::sync::Arc;
 
 /// None of its methods waits for a file.
 pub struct Sources {
     pub probes: Probes,
+    pub delays: Arc<DelayAccounting>,
     overflow: OverflowCollector,
     cmdlines: Cmdlines,
     containers: Lookups,
-    pressure: PressureWorker,
+    cgroups: CgroupWorker,
+    details: DetailsWorker,
 }
 
 impl Sources {
-    pub fn new(probes: Probes, pressure: PressureWorker, paths: &Paths, deliver: Deliver) -> Self {
+    pub fn new(
+        probes: Probes,
+        cgroups: CgroupWorker,
+        delays: Arc<DelayAccounting>,
+        paths: &Paths,
+        deliver: Deliver,
+    ) -> Self {
         Self {
             probes,
+            delays,
             overflow: OverflowCollector::default(),
             cmdlines: Cmdlines::new(paths.procfs.clone(), deliver.clone()),
-            containers: Lookups::new(&paths.rootfs, deliver),
-            pressure,
+            containers: Lookups::new(&paths.rootfs, deliver.clone()),
+            cgroups,
+            details: DetailsWorker::new(paths.procfs.clone(), deliver),
         }
     }
 
@@ -43,11 +56,12 @@ impl Sources {
             Question::ContainerName { key, query, rootless_user } => {
                 self.containers.ask(key, query, *rootless_user)
             }
+            Question::Details { keys, seen_ns } => self.details.ask(keys.clone(), *seen_ns),
             &Question::ForgetCgroup(id) => {
                 self.probes.forget_cgroup(id);
                 true
             }
-            Question::WatchPressure(_, owner) => self.pressure.watch(owner.clone()),
+            Question::WatchCgroup(_, owner) => self.cgroups.watch(owner.clone()),
         };
         (!is_taken).then_some(Event::Refused(question))
     }

@@ -73,6 +73,14 @@ pub fn fit(text: &str, width: usize) -> String {
     fitted
 }
 
+/// Arguments on one line, for a person to read. It is still hostile.
+pub fn command_line(args: &[String]) -> String {
+    let quoted = |arg: &String| {
+        if arg.is_empty() || arg.contains(' ') { format!("'{arg}'") } else { arg.clone() }
+    };
+    args.iter().map(quoted).collect::<Vec<_>>().join(" ")
+}
+
 /// About three significant digits.
 fn scaled(value: f64, unit: &str) -> String {
     let decimals = usize::from(value < 99.95) + usize::from(value < 9.995);

@@ -1,14 +1,15 @@
 //! Prints intervals as plain text or JSON.
 
 use super::{
-    frame::Frame,
+    frame::{Frame, Shares},
     header,
+    services::{self, ServiceSum},
     source::{Answer, Cursor, NOT_ADVANCING, Source},
     views::{View, Views},
 };
 use crate::{
     export::rows,
-    model::{RESOURCES, seconds},
+    model::{RESOURCES, Service, seconds},
     text,
 };
 use anyhow::{Result, anyhow};
@@ -95,22 +96,47 @@ fn render(frame: &Frame, format: Format) -> String {
     )
 }
 
-fn object(frame: &Frame) -> Value {
-    let pressure = |shares: &super::frame::Shares| {
-        let lines = RESOURCES.iter().zip(shares).flat_map(|(resource, shares)| {
-            let named = ["waiting", "stalled"].into_iter().zip(*shares);
-            named.filter_map(move |(kind, share)| {
-                Some((format!("{resource}_{kind}"), share?.into()))
-            })
-        });
-        lines.collect::<Map<String, Value>>()
-    };
-    let services = frame.pressure.iter().map(|row| {
-        let mut object = json!(row.service);
-        object["cgroups"] = row.cgroups.into();
-        object["pressure"] = pressure(&row.shares).into();
-        object
+fn pressure(shares: &Shares) -> Map<String, Value> {
+    let lines = RESOURCES.iter().zip(shares).flat_map(|(resource, shares)| {
+        let named = ["waiting", "stalled"].into_iter().zip(*shares);
+        named.filter_map(move |(kind, share)| Some((format!("{resource}_{kind}"), share?.into())))
     });
+    lines.collect()
+}
+
+/// Its pressure and quotas are only those of its own cgroups, so that rows can be added up.
+fn service_object(service: &Service, sum: &ServiceSum, frame: &Frame) -> Value {
+    let own_pressure = sum.pressure.filter(|row| row.service == *service);
+    let own_quotas = sum.quotas.filter(|row| row.service == *service);
+    let quotas = own_quotas.map(|row| row.now).unwrap_or_default();
+    let throttled_ns = quotas.throttled_ns.and(own_quotas).map(|row| row.throttled_ns);
+    let mut figures = json!({
+        "cgroups": own_pressure.map_or(0, |row| row.cgroups),
+        "pressure": own_pressure.map(|row| pressure(&row.shares)).unwrap_or_default(),
+        "causes": sum.causes,
+        "runs_in": (!sum.runs_in.is_empty()).then_some(&sum.runs_in),
+        "cpu_seconds": seconds(sum.interval.cpu_ns()),
+        "cpu_wait_seconds": frame.waits.cpu.then(|| seconds(sum.interval.cpu_wait_ns)),
+        "io_wait_seconds": frame.waits.io.then(|| seconds(sum.interval.io_wait_ns)),
+        "cpu_throttled_seconds": throttled_ns.map(seconds),
+        "cpu_limit_cores": quotas.cpu_limit_cores,
+        "memory_bytes": quotas.memory_bytes,
+        "memory_limit_bytes": quotas.memory_limit_bytes,
+        "memory_worst_ratio": quotas.memory_worst_ratio,
+    });
+    let mut object = json!(service);
+    for (key, value) in
+        figures.as_object_mut().into_iter().flatten().filter(|(_, it)| !it.is_null())
+    {
+        object[key] = value.take();
+    }
+    object
+}
+
+fn object(frame: &Frame) -> Value {
+    let mut services: Vec<_> = services::sums(frame).into_iter().collect();
+    services.sort_by_key(|(service, sum)| sum.pressure.is_none_or(|row| row.service != *service));
+    let services = services.iter().map(|(service, sum)| service_object(service, sum, frame));
     let mut commands: Vec<_> = frame.commands.iter().map(|command| &command.row).collect();
     commands.retain(|row| row.running > 0 || row.totals != Default::default());
     commands.sort_by_key(|row| Reverse(row.totals.cpu_ns()));
@@ -128,7 +154,7 @@ fn object(frame: &Frame) -> Value {
             "accounted_share": frame.coverage(),
             "pressure": pressure(&frame.host_pressure),
         },
-        "commands": commands.into_iter().map(rows::Command::from).collect::<Vec<_>>(),
+        "commands": commands.into_iter().map(|row| rows::Command::new(row, frame.waits)).collect::<Vec<_>>(),
         "services": services.collect::<Vec<_>>(),
         "fields": frame.fields,
         "lost": lost.collect::<Map<String, Value>>(),

@@ -10,7 +10,7 @@ use ratatui::{
 };
 
 const HELP: &str = "\
-Tab 1-5   Services, commands, recent exits, pressure, heaviest field values
+Tab 1-6   Services, commands, exits, pressure, field values, who waits and why
 Enter     Go from a service to its commands, then to processes; Esc goes back
 ↑ ↓ j k   Select; also PgUp, PgDn, Home and End
 P M T     Sort by CPU, memory or total CPU time
@@ -21,12 +21,14 @@ Space     Pause; then ← and → step through earlier intervals
 q         Quit
 CPU%      100 is one core
 GONE%     The part of CPU% from processes that have already ended
+WAIT%     Runnable, but not running; IOWAIT%, blocked on a disk. 100 is a thread
 SPAWN/s   Processes started; FAIL/s, those that ended in an error or a signal
 RUN LIFE  Processes alive now; the mean lifetime of those that ended
 MEM       Resident memory now, or the recent peak of those that ended
 FLT IO    Page faults; bytes to and from block devices
 Pressure  The share of time in which some tasks stalled; FULL%, all of them
 Fields    CPU may be too low by ERROR; OVER is the time that it covers
+Waiting   THROT%, held back by QUOTA%; FILL%, MEM less idle cache, of LIMIT
 rows cover: the share of the host's busy CPU time that the rows add up to";
 
 pub struct Palette {

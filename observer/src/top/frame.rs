@@ -1,7 +1,8 @@
 //! What happened between two snapshots.
 
 use crate::model::{
-    CommandRow, FieldRanking, Labels, Pressure, ProcessRow, Service, Snapshot, Totals,
+    CommandRow, FieldRanking, Labels, Pressure, ProcessRow, Quotas, Service, Snapshot, Totals,
+    Waits,
 };
 use foldhash::HashMap;
 use std::sync::Arc;
@@ -28,6 +29,13 @@ pub struct ServicePressure {
     pub since_start: Pressure,
 }
 
+pub struct ServiceQuotas {
+    pub service: Service,
+    /// In the interval.
+    pub throttled_ns: u64,
+    pub now: Quotas,
+}
+
 #[derive(Default)]
 pub struct Frame {
     pub time_ns: u64,
@@ -35,6 +43,7 @@ pub struct Frame {
     pub elapsed_ns: u64,
     pub uptime_ns: u64,
     pub scoped: bool,
+    pub waits: Waits,
     /// The number of CPUs, and how many of them were busy on average.
     pub host_cpu: Option<(u32, f64)>,
     pub host_pressure: Shares,
@@ -45,6 +54,7 @@ pub struct Frame {
     pub running: Vec<Running>,
     pub exits: Vec<ProcessRow>,
     pub pressure: Vec<ServicePressure>,
+    pub quotas: Vec<ServiceQuotas>,
     pub fields: Vec<FieldRanking>,
 }
 
@@ -110,6 +120,14 @@ impl Frame {
             since_start: row.pressure,
         });
 
+        let earlier: HashMap<_, _> =
+            before.quotas.iter().map(|row| (&row.service, row.quotas.throttled_ns)).collect();
+        let quotas = now.quotas.iter().map(|row| {
+            let before_ns = earlier.get(&row.service).copied().flatten().unwrap_or(0);
+            let throttled_ns = row.quotas.throttled_ns.unwrap_or(0).saturating_sub(before_ns);
+            ServiceQuotas { service: row.service.clone(), throttled_ns, now: row.quotas }
+        });
+
         let losses =
             now.health.losses.iter().filter(|(_, count)| **count > 0).map(|(reason, count)| {
                 (
@@ -124,6 +142,7 @@ impl Frame {
             elapsed_ns,
             uptime_ns: now.accounts.time_ns.saturating_sub(now.started_ns),
             scoped: now.scoped,
+            waits: now.waits,
             host_cpu: now.host_cpu.zip(before.host_cpu).map(|(now, before)| {
                 let busy = now.busy_ns.saturating_sub(before.busy_ns) as f64 / elapsed_ns as f64;
                 (now.cpus, busy.min(now.cpus.into()))
@@ -135,6 +154,7 @@ impl Frame {
             running: running.collect(),
             exits: now.accounts.exits.clone(),
             pressure: pressure.collect(),
+            quotas: quotas.collect(),
             fields: now.accounts.fields.clone(),
         }
     }
@@ -152,7 +172,8 @@ impl Frame {
 
     pub fn rows(&self) -> usize {
         let values = self.fields.iter().map(|f| f.cpu_ns.values.len() + f.io_bytes.values.len());
-        self.commands.len()
+        self.commands.iter().map(|command| 1 + command.row.runs_in.len()).sum::<usize>()
+            + self.quotas.len()
             + self.running.len()
             + self.exits.len()
             + self.pressure.len()

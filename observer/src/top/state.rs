@@ -108,7 +108,7 @@ impl State {
             KeyCode::Char('/') | KeyCode::F(3 | 4) => self.editing_filter = true,
             KeyCode::Tab => self.show(self.view as usize + 1),
             KeyCode::BackTab => self.show(self.view as usize + View::ALL.len() - 1),
-            KeyCode::Char(digit @ '1'..='5') => self.show(digit as usize - '1' as usize),
+            KeyCode::Char(digit @ '1'..='6') => self.show(digit as usize - '1' as usize),
             KeyCode::Char('P') => (self.sort, self.inverted) = (Some("cpu"), false),
             KeyCode::Char('M') => (self.sort, self.inverted) = (Some("memory"), false),
             KeyCode::Char('T') => (self.sort, self.inverted) = (Some("time"), false),

@@ -79,6 +79,7 @@ pub struct Row {
     pub key: String,
     /// Where Enter leads.
     pub drill: Option<Drill>,
+    /// It has failed, or is to blame.
     pub failed: bool,
     /// It has ended, or did nothing in this interval.
     pub faint: bool,
@@ -105,6 +106,13 @@ impl Table {
             let order = a.cells[at].compare(&b.cells[at]);
             if inverted { order.reverse() } else { order }.then(a.faint.cmp(&b.faint))
         });
+    }
+
+    pub fn remove_column(&mut self, id: &str) {
+        if let Some(at) = self.columns.iter().position(|column| column.id == id) {
+            self.columns.remove(at);
+            self.rows.iter_mut().for_each(|row| drop(row.cells.remove(at)));
+        }
     }
 
     pub fn filter(&mut self, needle: &str) {

@@ -7,8 +7,8 @@ use super::{
 };
 use crate::{
     model::{
-        Totals,
-        counters::{self, COUNTERS, Unit},
+        Totals, Waits,
+        counters::{self, Unit},
     },
     text,
 };
@@ -57,7 +57,9 @@ static FIGURES: LazyLock<Vec<(counters::Column, Figure)>> = LazyLock::new(|| {
         (column("memory", ["MEM"; 2], 70, 6), Figure::Memory),
         (column("time", ["TIME"; 2], 100, 0), Figure::CpuSinceStart),
     ];
-    figures.extend(COUNTERS.iter().filter_map(|it| Some((it.column?, Figure::Counters(it.unit)))));
+    figures.extend(
+        counters::known(Waits::ALL).filter_map(|it| Some((it.column?, Figure::Counters(it.unit)))),
+    );
     figures.sort_by_key(|(column, _)| column.position);
     figures.dedup_by_key(|(column, _)| column.id);
     figures
@@ -81,7 +83,8 @@ pub fn cells(sum: &Sum, interval: Option<&Frame>) -> impl Iterator<Item = Cell> 
     let scaled = move |amount: u64| interval.map_or(amount as f64, |it| it.per_second(amount));
     FIGURES.iter().map(move |(column, figure)| match *figure {
         Figure::Counters(unit) => {
-            let parts = COUNTERS.iter().filter(|it| it.column.is_some_and(|it| it.id == column.id));
+            let parts = counters::known(Waits::ALL)
+                .filter(|it| it.column.is_some_and(|it| it.id == column.id));
             let amount = parts.map(|counter| (counter.get)(usage)).fold(0, u64::saturating_add);
             match unit {
                 Unit::Nanoseconds if interval.is_some() => Cell::percent(scaled(amount) / 1e9),

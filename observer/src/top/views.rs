@@ -3,11 +3,13 @@
 use super::{
     drill::Drill,
     frame::{Command, Frame},
+    services::{self, name_of as service_of},
     table::{Cell, Column, Row, Table},
     usage::{self, Sum},
+    waiting,
 };
 use crate::{
-    model::{Labels, Name, ProcessRow, Ranking},
+    model::{Labels, Name, ProcessRow, Ranking, Service},
     text,
 };
 use std::collections::BTreeMap;
@@ -20,18 +22,12 @@ pub enum View {
     Exits,
     Pressure,
     Fields,
+    Waiting,
 }
 
 impl View {
-    pub const ALL: [Self; 5] =
-        [Self::Services, Self::Commands, Self::Exits, Self::Pressure, Self::Fields];
-}
-
-fn service_of(service: &crate::model::Service) -> String {
-    match &*service.k8s_namespace {
-        "" => service.service_name.to_string(),
-        namespace => format!("{namespace}/{}", service.service_name),
-    }
+    pub const ALL: [Self; 6] =
+        [Self::Services, Self::Commands, Self::Exits, Self::Pressure, Self::Fields, Self::Waiting];
 }
 
 /// With what else sets it apart from the same command in the same service.
@@ -50,7 +46,7 @@ pub struct Views<'a> {
 
 impl Views<'_> {
     pub fn table(&self, view: View, drill: Option<&Drill>) -> Table {
-        match (drill, view) {
+        let mut table = match (drill, view) {
             (Some(Drill::Service(service)), _) => self.commands(Some(service)),
             (Some(Drill::Command(labels)), _) => self.processes(labels),
             (None, View::Services) => self.services(),
@@ -58,7 +54,14 @@ impl Views<'_> {
             (None, View::Exits) => self.exits(),
             (None, View::Pressure) => self.pressure(),
             (None, View::Fields) => self.fields(),
+            (None, View::Waiting) => waiting::table(self.frame, self.totals),
+        };
+        for (id, is_known) in [("wait", self.frame.waits.cpu), ("io wait", self.frame.waits.io)] {
+            if !is_known {
+                table.remove_column(id);
+            }
         }
+        table
     }
 
     fn usage_table(&self, names: [&'static str; 2], rows: Vec<Row>) -> Table {
@@ -111,10 +114,15 @@ impl Views<'_> {
             let (labels, mut sum) = (&command.row.labels, Sum::default());
             let names = [command_of(labels), service_of(&labels.service)];
             sum.add(command);
-            of_service.is_none_or(|wanted| *wanted == names[1]).then(|| {
-                let key = names.join("\0");
-                self.usage_row(names, key, &sum, Drill::Command(labels.clone()))
-            })
+            let mut owners = command.row.runs_in.iter().map(|owner| {
+                service_of(&Service { service_name: owner.clone(), ..labels.service.clone() })
+            });
+            of_service
+                .is_none_or(|wanted| *wanted == names[1] || owners.any(|it| it == *wanted))
+                .then(|| {
+                    let key = names.join("\0");
+                    self.usage_row(names, key, &sum, Drill::Command(labels.clone()))
+                })
         });
         self.usage_table(["COMMAND", "SERVICE"], rows.collect())
     }
@@ -134,6 +142,8 @@ impl Views<'_> {
             },
             Cell::percent(self.frame.per_second(cpu_ns) / 1e9),
             Cell::duration(process.usage.cpu_ns()),
+            Cell::duration(process.usage.cpu_wait_ns),
+            Cell::duration(process.usage.io_wait_ns),
             Cell::duration(process.usage.real_ns),
             Cell::size(if process.exit.is_some() {
                 process.peak_bytes
@@ -159,6 +169,8 @@ impl Views<'_> {
             Column::figures("status", "STATUS", 10, 9),
             Column::figures("cpu", "CPU%", 5, 0),
             Column::figures("time", "TIME", 6, 7),
+            Column::figures("wait", "WAIT", 6, 4),
+            Column::figures("io wait", "IOWAIT", 6, 3),
             Column::figures("life", "LIFE", 6, 6),
             Column::figures("memory", "MEM", 5, 5),
             Column::figures("io", "IO", 5, 1),
@@ -200,11 +212,9 @@ impl Views<'_> {
             ("io full", ["FULL%", "FULL"], 2, 1),
             ("irq", ["IRQ%", "IRQ"], 3, 1),
         ];
+        let sums = services::sums(self.frame);
         let rows = self.frame.pressure.iter().map(|row| {
-            let name = match &*row.service.k8s_container {
-                "" => service_of(&row.service),
-                container => format!("{} [{container}]", service_of(&row.service)),
-            };
+            let name = services::linked_name_of(&row.service, &sums[&row.service].hosts);
             let figures = FIGURES.map(|(.., resource, line)| {
                 let stall = row.since_start[resource];
                 let total_us = [stall.waiting_us, stall.stalled_us][line].unwrap_or(0);
@@ -218,7 +228,7 @@ impl Views<'_> {
             let drill = Some(Drill::Service(service_of(&row.service)));
             Row {
                 cells: cells.into_iter().chain(figures).collect(),
-                key: name,
+                key: services::full_name_of(&row.service),
                 drill,
                 ..Row::default()
             }

@@ -50,6 +50,10 @@ fn short_lived_processes_appear_under_their_workloads() {
     assert!(running["kubelet.service"] >= 1.0);
     let pauses = [("service_name", "checkout"), ("k8s_container", "POD"), ("cmd", "pause")];
     assert_eq!(metrics.sum("command_running", &pauses), 2.0);
+    let database = [("service_name", "database"), ("k8s_container", "server")];
+    assert_eq!(metrics.value("service_cpu_limit_cores", &database), 0.5);
+    assert_eq!(metrics.value("service_memory_limit_bytes", &database), f64::from(64 << 20));
+    assert!(metrics.value("service_memory_bytes", &database) > 0.0);
     assert_eq!(observer.pod(".status.containerStatuses[0].restartCount"), "0");
     if guest::cgroups() == "v2" {
         let web = [("service_name", "checkout"), ("k8s_container", "web")];

@@ -46,6 +46,29 @@ fn a_new_config_rolls_out_and_an_init_container_shows_as_prepare_time() {
     assert!(build - clone >= 5.0);
 }
 
+#[test]
+#[ignore = "needs a guest"]
+fn details_are_read_of_another_user_s_process() {
+    let values = json!({"details": {"enabled": true}, "config": "[details]\ncmd = 'workload'\n"});
+    let observer = DaemonSet::from_chart(&values);
+    let container = json!({
+        "name": "db",
+        "image": "localhost/busybox:1",
+        "command": ["workload", "hold-mib", "20", "open-files", "30", "40", "sleep", "9999"],
+        "securityContext": {"runAsUser": 1000},
+    });
+    apply(&pod("store", &json!({"containers": [container], "terminationGracePeriodSeconds": 0})));
+    sh("kubectl -n shop wait --for=condition=Ready pod/store --timeout 10m");
+    let (url, store) =
+        (format!("http://{}/metrics", observer.address()), [("service_name", "store")]);
+    eventually(|| {
+        let metrics = scrape(&url)?;
+        let found = ["open_files", "proportional_bytes"]
+            .map(|it| metrics.try_sum(&format!("command_{it}"), &store));
+        (found[0] == Some(30.0) && found[1] > Some(2e7)).then_some(()).ok_or(format!("{found:?}"))
+    });
+}
+
 /// The program is only in the pod's image, and runs as a user of its own.
 fn assert_profiles_a_pod(values: &Value) {
     let observer = DaemonSet::from_chart(values);

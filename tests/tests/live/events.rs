@@ -53,6 +53,7 @@ fn each_process_has_its_parent_status_and_final_usage() {
     );
     assert!(job["service_name"] == "a.service" && !text.contains("secret"), "{text}");
     let sum = |key: &str| printed.iter().map(|event| event[key].as_f64().unwrap()).sum::<f64>();
+    assert!(sum("cpu_wait_seconds") > 0.0);
     assert_eq!(sum("minor_page_faults"), truth.minor_faults);
     assert_close("CPU", sum("user_seconds") + sum("system_seconds"), truth.cpu(), 0.001, 0.0);
 }

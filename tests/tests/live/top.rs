@@ -81,6 +81,8 @@ fn keys_drill_sort_filter_and_pause() {
         screen.press(keys);
         screen.leads_with(title, first);
     }
+    screen.press("6");
+    screen.shows("THROT%");
     screen.press("2\r");
     screen.shows("STATUS");
     screen.press("1t");

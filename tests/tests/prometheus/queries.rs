@@ -15,7 +15,11 @@ const CONFIG: &str = "
     [histogram.duration]
     buckets = [0.01, 1]
     [histogram.prepare]
-    buckets = [0.1, 10]";
+    buckets = [0.1, 10]
+    [details]
+    [[service]]
+    name = 'hook'
+    cmd = 'hook'";
 
 fn list(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
@@ -37,8 +41,22 @@ fn promtool_passes_the_rules_and_their_cases() {
     output_of(Command::new("promtool").args(["test", "rules"]).arg(cases));
 }
 
-/// Gives every query something to find, all of it under `git` in one container.
-fn work(sandbox: &Sandbox) {
+/// Stand-ins for what a test may not change on its host: a sysctl, and cgroup controllers.
+/// Returns the flags for them.
+fn mock_host(sandbox: &Sandbox) -> [String; 3] {
+    sandbox.write("proc/sys/kernel/task_delayacct", "1");
+    for file in ["pressure", "stat", "self"] {
+        sandbox.link(format!("proc/{file}"), format!("/proc/{file}"));
+    }
+    sandbox.write("cgroup/cpu/tasks", "");
+    sandbox.write("cgroup/memory/tasks", "");
+    sandbox.link("cgroup/unified", sandbox::unified_tree());
+    [("rootfs", ""), ("procfs", "proc"), ("cgroupfs", "cgroup")]
+        .map(|(flag, folder)| format!("--path.{flag}={}", sandbox.path(folder).display()))
+}
+
+/// Gives every query something to find, in one container. The process that it returns stays.
+fn work(sandbox: &Sandbox) -> Running {
     let id = "ab".repeat(32);
     sandbox
         .write(format!("var/lib/docker/containers/{id}/config.v2.json"), r#"{"Name": "/gitaly"}"#);
@@ -46,6 +64,20 @@ fn work(sandbox: &Sandbox) {
     let steps = format!("burn 0.05 write-and-read-mib 1 {}", sandbox.path("pack").display());
     Running::run(container.workload("git", &steps).env("GRPC_METHOD", "GetArchive"));
     Running::start(&mut container.workload("git", "exit 1")).reap();
+    Running::run(&mut container.workload("hook", ""));
+    for (controller, file, value) in [
+        ("cpu", "cpu.cfs_quota_us", "50000"),
+        ("cpu", "cpu.cfs_period_us", "100000"),
+        ("cpu", "cpu.stat", "throttled_time 7000000"),
+        ("memory", "memory.usage_in_bytes", "900"),
+        ("memory", "memory.limit_in_bytes", "1000"),
+        ("memory", "memory.stat", "total_inactive_file 100"),
+    ] {
+        sandbox.write(format!("cgroup/{controller}{}/{file}", container.path), value);
+    }
+    let server = Running::start(&mut container.workload("git", "wait"));
+    sandbox.link(format!("proc/{}", server.pid()), format!("/proc/{}", server.pid()));
+    server
 }
 
 /// The dashboard's queries, with `choices` for its variables, which must offer them.
@@ -80,10 +112,10 @@ fn dashboard_queries(prometheus: &Prometheus, choices: Option<[&str; 3]>) -> Vec
 #[test]
 fn every_shipped_query_finds_data() {
     let sandbox = Sandbox::new();
-    let rootfs = format!("--path.rootfs={}", sandbox.path("").display());
-    let daemon = Daemon::with(&sandbox, CONFIG, &[&rootfs]);
+    let daemon =
+        Daemon::with(&sandbox, CONFIG, &mock_host(&sandbox).each_ref().map(String::as_str));
     let prometheus = Prometheus::scraping(&sandbox, &daemon, &[json!({"job_name": "observer"})]);
-    work(&sandbox);
+    let _server = work(&sandbox);
     prometheus.await_data("sum(observer_command_exits_total{service_name='gitaly'}) == 2");
 
     let for_all = dashboard_queries(&prometheus, None);
@@ -93,7 +125,12 @@ fn every_shipped_query_finds_data() {
         recipes.map(|rest| rest.split("```").next().unwrap().to_owned()).collect();
     assert!(!for_all.is_empty() && !recipes.is_empty());
     for query in for_all.iter().chain(&for_one).chain(&recipes) {
-        prometheus.await_data(query);
+        // Nothing may be killed for want of memory on this host, so that recipe must find nothing.
+        let all_rows = query.trim_end().strip_suffix(" > 0").filter(|_| query.contains("\"oom\""));
+        prometheus.await_data(all_rows.unwrap_or(query));
+        if all_rows.is_some() {
+            assert_eq!(prometheus.api("query", &[("query", query)])["result"], json!([]));
+        }
     }
     println!("{} dashboard queries and {} recipes have data", for_all.len(), recipes.len());
 

@@ -27,6 +27,10 @@ pub struct Guest {
 
 const ON_EACH_KERNEL: &[Suite] = &[
     ("accounting", &[]),
+    (
+        "waiting",
+        &["queue::brief", "queue::threads", "it_agrees", "a_quota", "a_busy_disk", "swapped"],
+    ),
     ("naming", &["a_running_process"]),
     (
         "overload",

@@ -1,4 +1,5 @@
 {{- define "observer.securityContext" -}}
+{{- $readsProcesses := or .Values.profile.enabled (.Values.details).enabled -}}
 readOnlyRootFilesystem: true
 # Kubernetes gives added capabilities to no other user.
 runAsUser: 0
@@ -11,7 +12,7 @@ seccompProfile:
 # The type that SELinux policies keep for containers that look at their host.
 seLinuxOptions:
   type: spc_t
-{{- if .Values.profile.enabled }}
+{{- if $readsProcesses }}
 # The default profile hides the mappings of processes that are outside containers.
 appArmorProfile:
   type: Unconfined
@@ -22,10 +23,12 @@ capabilities:
   add:
     - BPF # load the probes and make their maps
     - PERFMON # attach them to tracepoints, and let them read kernel memory
-    {{- if .Values.profile.enabled }}
+    {{- if $readsProcesses }}
     - SYS_PTRACE # read other processes' mappings
+    - DAC_READ_SEARCH # read other users' programs, and list their open files
+    {{- end }}
+    {{- if .Values.profile.enabled }}
     - CHECKPOINT_RESTORE # open a mapped file that has been deleted or is in another container
-    - DAC_READ_SEARCH # read programs and libraries that belong to other users
     - SYSLOG # see the addresses in /proc/kallsyms, to name kernel frames
     {{- end }}
 {{- end }}

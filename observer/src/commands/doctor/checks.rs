@@ -7,8 +7,9 @@ use crate::{
     profile::Reads,
     source::{
         Paths,
-        capabilities::{self, FILES, PROBES, PROFILES},
-        pressure,
+        capabilities::{self, DETAILS, FILES, PROBES, PROFILES},
+        cgroups::parse_pressure,
+        delays::DelayAccounting,
         probe::{self, Probes, btf, preflight},
         read_text,
     },
@@ -84,6 +85,7 @@ pub fn host(options: &probe::Options) -> Vec<Check> {
         check("procfs", procfs(paths)),
         check("cgroups", cgroups(options)),
         check("PSI", psi(paths)),
+        check("waiting time", waiting_time(paths)),
         check("container names", container_names(paths)),
         check("profiles", profiles(paths)),
     ]);
@@ -157,7 +159,7 @@ fn cgroups(options: &probe::Options) -> Finding {
 fn psi(paths: &Paths) -> Finding {
     let file = paths.procfs.join("pressure/cpu");
     let is_readable = |file: &Path| {
-        read_text(file, 1024).is_ok_and(|text| pressure::parse(&text).waiting_us.is_some())
+        read_text(file, 1024).is_ok_and(|text| parse_pressure(&text).waiting_us.is_some())
     };
     if !is_readable(&file) {
         return warn(format!(
@@ -170,6 +172,26 @@ fn psi(paths: &Paths) -> Finding {
         Ok(tree) if is_readable(&tree.join("cpu.pressure")) => ok("for the host and for cgroups"),
         Ok(_) => warn("for the host only: boot without cgroup_disable=pressure"),
         Err(_) => warn("for the host only: services' pressure needs cgroup v2, as above"),
+    }
+}
+
+fn waiting_time(paths: &Paths) -> Finding {
+    let Ok(layout) = preflight::btf().and_then(|btf| btf::offsets(&btf, FIELD_PATHS)) else {
+        return Ok((Verdict::Skipped, "mend BTF first".into()));
+    };
+    let delays = DelayAccounting::new(&paths.procfs, &layout);
+    let cure = "boot a kernel that has CONFIG_TASK_DELAY_ACCT";
+    if !delays.built_in.cpu {
+        warn(format!("this kernel counts none: {cure}"))
+    } else if !delays.built_in.io {
+        warn(format!("only for a CPU, and without that of threads that end early: {cure}"))
+    } else if !delays.last_seen().io {
+        warn(
+            "for a CPU, but not for block I/O: run `sysctl kernel.task_delayacct=1`, which holds \
+             for processes that start afterwards, or boot with `delayacct`",
+        )
+    } else {
+        ok("for a CPU and for block I/O")
     }
 }
 
@@ -238,6 +260,11 @@ pub fn config(path: Option<&Path>, loaded: Result<Config, Invalid>) -> Check {
         if let Some(folder) = folder.filter(|folder| !folder.is_dir()) {
             let folder = folder.display();
             anyhow::bail!("the request log needs the folder {folder}: make it, or change `output`");
+        }
+        let lacking = DETAILS - held()?;
+        if config.details.is_some() && !lacking.is_empty() {
+            let lacking = capabilities::names(lacking);
+            return warn(format!("[details] cannot read other users' processes: grant {lacking}"));
         }
         let folder = &config.profile.directory;
         if !can_fill(folder) {

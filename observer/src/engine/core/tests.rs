@@ -4,8 +4,8 @@ use super::{Core, Settings};
 use crate::{
     config::Config,
     model::{
-        Accounts, CommandLine, ContainerNames, Event, Lookup, MILLISECOND_NS as MS, Question,
-        RequestRecord, SECOND_NS, Service, Totals,
+        Accounts, CommandLine, ContainerNames, Details, Event, Lookup, MILLISECOND_NS as MS,
+        Question, RequestRecord, SECOND_NS, Service, Totals,
     },
 };
 use observer_common::{Command, Key, Origin, Reading, Usage, flag, kind};
@@ -30,6 +30,7 @@ impl Run {
             page_bytes: 4096,
             max_processes: usize::MAX,
             logs_requests: true,
+            reads_details: true,
             streams_finished: false,
         };
         Self { core: Core::new(config, settings, SECOND_NS), now_ns: SECOND_NS, unanswered: vec![] }
@@ -101,7 +102,7 @@ impl Process {
         Event::Exec { command, args: args.as_bytes().into(), env: env.as_bytes().into() }
     }
 
-    /// It began at 1 ms, and has had a CPU to itself and a fault each millisecond.
+    /// It began at 1 ms. In each millisecond on a CPU it has had a fault and a nanosecond of waiting.
     fn reading(self, kind: u8, cpu_ms: u64) -> Reading {
         let time_ns = MS + cpu_ms * MS;
         Reading {
@@ -109,7 +110,12 @@ impl Process {
             flags: flag::EXECED,
             key: Key { start_ns: MS, pid: self.pid, pad: 0 },
             origin: self.origin,
-            usage: Usage { runtime_ns: cpu_ms * MS, minor_faults: cpu_ms, ..Usage::default() },
+            usage: Usage {
+                runtime_ns: cpu_ms * MS,
+                minor_faults: cpu_ms,
+                cpu_wait_ns: cpu_ms,
+                ..Usage::default()
+            },
             time_ns,
             exit_ns: if kind == kind::ALIVE { 0 } else { time_ns },
             ..Reading::default()
@@ -150,12 +156,45 @@ fn a_request_gets_its_names_its_totals_and_its_line() {
     assert_eq!(cpu_ms(&run.after(0)), expected);
 
     run.core.review_requests(10 * SECOND_NS);
-    let [RequestRecord::One { request, cost, is_partial: false, .. }] =
+    let [RequestRecord::One { request, cost, heaviest, is_partial: false, .. }] =
         &run.core.take_requests()[..]
     else {
         panic!("not one whole line");
     };
-    assert_eq!((&*request.id, cost.usage.cpu_ns()), ("r1", 30 * MS));
+    assert_eq!((&*request.id, cost.usage.cpu_ns(), &**heaviest), ("r1", 30 * MS, "git archive"));
+    assert_eq!(run.after(0).commands[0].runs_in, ["a.service".into()]);
+}
+
+#[test]
+fn details_are_asked_for_one_round_at_a_time_and_leave_with_their_process() {
+    let mut run = Run::new("[details]\ncmd = 'db'");
+    let processes = [(10, "db"), (11, "db"), (12, "web")].map(|(pid, name)| {
+        let process = Process::new(pid, 0, UNIT);
+        let alive = Reading { time_ns: run.now_ns, ..process.reading(kind::ALIVE, 1) };
+        run.apply([process.exec(name, ""), Event::Reading(alive)]);
+        process
+    });
+    let take_rounds = |run: &mut Run| {
+        let rounds = run.unanswered.drain(..).filter_map(|question| match question {
+            Question::Details { keys, .. } => Some(keys),
+            _ => None,
+        });
+        rounds.collect::<Vec<_>>()
+    };
+    let open_files = |accounts: Accounts| {
+        Vec::from_iter(accounts.commands.iter().map(|row| row.details?.open_files))
+    };
+    assert_eq!(open_files(run.end_sweep().after(MS)), [None, None]);
+    let [keys] = &take_rounds(&mut run)[..] else { panic!("not one round") };
+
+    let each = Details { open_files: Some(7), ..Details::ZERO };
+    let by_process = keys.iter().map(|key| (*key, each)).collect();
+    run.apply([Event::Details { by_process, next_ns: 5 * SECOND_NS }]);
+    assert_eq!(open_files(run.after(MS)), [Some(14), None]);
+    assert_eq!(open_files(run.apply([processes[0].ends(2)]).after(MS)), [Some(7), None]);
+    assert_eq!(take_rounds(&mut run).len(), 0);
+    run.after(5 * SECOND_NS);
+    assert_eq!(take_rounds(&mut run).len(), 1);
 }
 
 #[test]
@@ -275,8 +314,8 @@ proptest! {
         }
         let (count, all_ms) = (processes.len() as u64, truth.values().sum::<u64>());
         prop_assert_eq!(
-            (last.cpu_ns(), last.minor_faults, last.starts, last.exit_count()),
-            (all_ms * MS, all_ms, count, count)
+            (last.cpu_ns(), last.minor_faults, last.cpu_wait_ns, last.starts, last.exit_count()),
+            (all_ms * MS, all_ms, all_ms, count, count)
         );
         if execs_come_first {
             prop_assert_eq!(cpu_ms(&run.after(0)), Vec::from_iter(truth));

@@ -3,13 +3,13 @@
 mod page;
 
 use crate::model::{
-    CommandRow, Histogram, Labels, OUTCOMES, PrepareRow, Pressure, ProfileCounts, RESOURCES,
-    Service, Snapshot, Stall,
-    counters::{COUNTERS, Counter, Metric, Unit},
+    CommandRow, Histogram, Labels, OUTCOMES, PrepareRow, Pressure, ProfileCounts, Quotas,
+    RESOURCES, Service, Snapshot, Stall,
+    counters::{self, Counter, Metric, Unit},
     limits, seconds,
 };
 use page::{Page, Pairs, Value};
-use std::{borrow::Cow, io::Write};
+use std::{borrow::Cow, collections::BTreeSet, io::Write};
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
@@ -63,21 +63,25 @@ pub fn render(
     output: &mut impl Write,
 ) -> prometheus::Result<()> {
     let mut page = Page(output);
-    command_counters(&mut page, &snapshot.accounts.commands, fetch)?;
+    command_counters(&mut page, snapshot, fetch)?;
     command_gauges(&mut page, &snapshot.accounts.commands)?;
     histograms(&mut page, snapshot, fetch)?;
     pressure(&mut page, snapshot, fetch)?;
+    quotas(&mut page, snapshot, fetch)?;
+    cgroup_owners(&mut page, &snapshot.accounts.commands)?;
     profiling(&mut page, &snapshot.profiling)?;
     own_state(&mut page, snapshot, fetch)
 }
 
 fn command_counters(
     page: &mut Page<impl Write>,
-    rows: &[CommandRow],
+    snapshot: &Snapshot,
     fetch: Fetch,
 ) -> prometheus::Result<()> {
-    let exported: Vec<(&Counter, Metric)> =
-        COUNTERS.iter().filter_map(|counter| Some((counter, counter.metric?))).collect();
+    let rows = &snapshot.accounts.commands;
+    let exported: Vec<(&Counter, Metric)> = counters::known(snapshot.waits)
+        .filter_map(|counter| Some((counter, counter.metric?)))
+        .collect();
     for family in exported.chunk_by(|(_, one), (_, next)| one.name == next.name) {
         let samples = rows.iter().flat_map(|row| {
             family.iter().map(|(counter, metric)| {
@@ -100,17 +104,31 @@ fn command_counters(
 }
 
 fn command_gauges(page: &mut Page<impl Write>, rows: &[CommandRow]) -> prometheus::Result<()> {
-    let mut family = |name: &str, help, value: fn(&CommandRow) -> Option<Value>| {
-        let samples =
-            rows.iter().filter_map(|row| Some((command_pairs(&row.labels, None), value(row)?)));
+    let mut family = |name: &str, help, value: fn(&CommandRow) -> Option<f64>| {
+        let values = rows.iter().filter_map(|row| Some((row, Value::Gauge(value(row)?))));
+        let samples = values.map(|(row, value)| (command_pairs(&row.labels, None), value));
         page.family(&format!("command_{name}"), help, samples)
     };
-    family("running", "Live processes.", |row| Some(Value::Gauge(row.running as f64)))?;
+    family("running", "Live processes.", |row| Some(row.running as f64))?;
+    family("threads", "Threads of live processes.", |row| Some(row.threads as f64))?;
+    family("blocked_threads", "Threads in uninterruptible sleep.", |row| {
+        Some(row.blocked_threads as f64)
+    })?;
     family("resident_bytes", "Resident memory of live processes.", |row| {
-        Some(Value::Gauge(row.resident_bytes as f64))
+        Some(row.resident_bytes as f64)
     })?;
     family("max_rss_bytes", "Largest peak of one process in the last five minutes.", |row| {
-        Some(Value::Gauge(row.max_rss_bytes? as f64))
+        Some(row.max_rss_bytes? as f64)
+    })?;
+    family("open_files", "Open file descriptors.", |row| Some(row.details?.open_files? as f64))?;
+    family("open_files_worst_ratio", "Largest share of one process's limit on files.", |row| {
+        row.details?.open_files_worst_ratio
+    })?;
+    family("swapped_bytes", "Private memory in swap.", |row| {
+        Some(row.details?.swapped_bytes? as f64)
+    })?;
+    family("proportional_bytes", "Resident memory, with shared pages divided up.", |row| {
+        Some(row.details?.proportional_bytes? as f64)
     })
 }
 
@@ -168,6 +186,50 @@ fn pressure(
         "Cgroups that a service's pressure is summed over.",
         services.iter().map(|row| (service_pairs(&row.service), Value::Gauge(row.cgroups as f64))),
     )
+}
+
+fn quotas(
+    page: &mut Page<impl Write>,
+    snapshot: &Snapshot,
+    fetch: Fetch,
+) -> prometheus::Result<()> {
+    let rows = &snapshot.quotas;
+    page.family(
+        "service_cpu_throttled_seconds_total",
+        "Time for which a CPU limit held the service back, summed over CPUs.",
+        rows.iter().filter_map(|row| {
+            let value = fetch.counter(row.born_ns, seconds(row.quotas.throttled_ns?));
+            Some((service_pairs(&row.service), value))
+        }),
+    )?;
+    let mut family = |name: &str, help, value: fn(&Quotas) -> Option<f64>| {
+        let values = rows.iter().filter_map(|row| Some((row, Value::Gauge(value(&row.quotas)?))));
+        let samples = values.map(|(row, value)| (service_pairs(&row.service), value));
+        page.family(&format!("service_{name}"), help, samples)
+    };
+    family("cpu_limit_cores", "The sum of its cgroups' CPU limits.", |it| it.cpu_limit_cores)?;
+    family("memory_bytes", "Memory charged to its cgroups, with the page cache.", |it| {
+        Some(it.memory_bytes? as f64)
+    })?;
+    family("memory_limit_bytes", "The sum of its cgroups' memory limits.", |it| {
+        Some(it.memory_limit_bytes? as f64)
+    })?;
+    family("memory_worst_ratio", "Largest share of one cgroup's limit, less idle cache.", |it| {
+        it.memory_worst_ratio
+    })
+}
+
+fn cgroup_owners(page: &mut Page<impl Write>, rows: &[CommandRow]) -> prometheus::Result<()> {
+    let links =
+        rows.iter().flat_map(|row| row.runs_in.iter().map(|it| (&row.labels.service, &**it)));
+    // No more than there are label sets.
+    let links = links.collect::<BTreeSet<_>>().into_iter().take(rows.len());
+    let samples = links.map(|(service, owner)| {
+        let mut pairs = service_pairs(service);
+        pairs.insert(0, ("cgroup_service_name", owner));
+        (pairs, Value::Gauge(1.0))
+    });
+    page.family("service_runs_in", "The service under whose pressure and limits it runs.", samples)
 }
 
 fn profiling(page: &mut Page<impl Write>, counters: &ProfileCounts) -> prometheus::Result<()> {

@@ -3,16 +3,16 @@
 use crate::{
     config::LogFormat,
     model::{
-        Cost, Name, Request,
-        counters::{BLOCK_BYTES, COUNTERS, Unit},
+        Cost, Name, Request, Waits,
+        counters::{self, BLOCK_BYTES, Unit},
     },
     text,
 };
 use serde_json::Value;
 
 /// In the units of `getrusage`, but for times, which are in milliseconds.
-fn pairs_of<'a>(cost: &Cost) -> impl Iterator<Item = (&'a str, Value)> {
-    let counters = COUNTERS.iter().filter_map(|counter| {
+fn pairs_of<'a>(cost: &Cost, waits: Waits) -> impl Iterator<Item = (&'a str, Value)> {
+    let counters = counters::known(waits).filter_map(|counter| {
         let amount = (counter.get)(&cost.usage);
         let value = match counter.unit {
             Unit::Nanoseconds => Value::from((amount / 1000) as f64 / 1000.0),
@@ -22,15 +22,24 @@ fn pairs_of<'a>(cost: &Cost) -> impl Iterator<Item = (&'a str, Value)> {
         Some((counter.log?, value))
     });
     let peak = (cost.peak_bytes > 0).then(|| ("command.maxrss", (cost.peak_bytes / 1024).into()));
-    counters.chain(peak)
+    counters.chain(peak).chain([("command.failed", cost.usage.failures().into())])
+}
+
+/// What all the lines of a log have in common.
+#[derive(Clone, Copy)]
+pub struct Layout<'a> {
+    pub format: LogFormat,
+    /// The names of the labels and fields.
+    pub keys: &'a [Name],
+    pub waits: Waits,
 }
 
 pub fn request(
-    format: LogFormat,
+    Layout { format, keys, waits }: Layout,
     unix_ns: u64,
     request: &Request,
-    keys: &[Name],
     cost: &Cost,
+    heaviest: &str,
     partial: bool,
 ) -> String {
     let mut pairs = vec![
@@ -40,16 +49,22 @@ pub fn request(
     ];
     let value = |key: &Name| request.values.get(key).map_or("", |value| value).into();
     pairs.extend(keys.iter().map(|key| (&**key, value(key))));
-    pairs.extend(pairs_of(cost));
+    pairs.extend(pairs_of(cost, waits));
+    pairs.push(("command.heaviest", heaviest.into()));
     pairs.extend(partial.then_some(("partial", true.into())));
     render(format, &pairs)
 }
 
 /// The sum of the requests that were left out.
-pub fn summary(format: LogFormat, unix_ns: u64, requests: u64, cost: &Cost) -> String {
+pub fn summary(
+    Layout { format, waits, .. }: Layout,
+    unix_ns: u64,
+    requests: u64,
+    cost: &Cost,
+) -> String {
     let mut pairs =
         vec![("time", text::timestamp(unix_ns).into()), ("suppressed", requests.into())];
-    pairs.extend(pairs_of(cost));
+    pairs.extend(pairs_of(cost, waits));
     render(format, &pairs)
 }
 
@@ -77,7 +92,8 @@ mod tests {
 
     fn line(format: LogFormat, id: &str) -> String {
         let identity = Identity { request_id: Some(id.into()), ..Identity::default() };
-        request(format, 0, &Request::of(&identity), &["repo".into()], &Cost::default(), false)
+        let layout = Layout { format, keys: &["repo".into()], waits: Waits::default() };
+        request(layout, 0, &Request::of(&identity), &Cost::default(), id, false)
     }
 
     #[test]

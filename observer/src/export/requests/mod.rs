@@ -7,7 +7,7 @@ pub use sink::Output;
 
 use crate::{
     config::{self, Config},
-    model::{Health, Name, RequestRecord},
+    model::{Health, Name, RequestRecord, Waits},
     source::clock,
 };
 use anyhow::Result;
@@ -55,14 +55,15 @@ impl RequestLog {
     }
 
     /// Never blocks: a line that finds the queue full is dropped, and counted.
-    pub fn write(&self, record: &RequestRecord) {
+    pub fn write(&self, record: &RequestRecord, waits: Waits) {
+        let layout = line::Layout { format: self.settings.format, keys: &self.keys, waits };
         self.sink.send(match record {
-            RequestRecord::One { time_ns, request, cost, is_partial } => {
+            RequestRecord::One { time_ns, request, cost, heaviest, is_partial } => {
                 let unix_ns = clock::unix_ns(*time_ns);
-                line::request(self.settings.format, unix_ns, request, &self.keys, cost, *is_partial)
+                line::request(layout, unix_ns, request, cost, heaviest, *is_partial)
             }
             RequestRecord::LeftOut { time_ns, requests, cost } => {
-                line::summary(self.settings.format, clock::unix_ns(*time_ns), *requests, cost)
+                line::summary(layout, clock::unix_ns(*time_ns), *requests, cost)
             }
         });
     }

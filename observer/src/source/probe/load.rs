@@ -59,6 +59,8 @@ pub struct Probes {
     pub ebpf: SharedEbpf,
     pub ring: RingBuf<MapData>,
     pub ring_bytes: usize,
+    /// The offset of each `Field` in this kernel.
+    pub layout: Vec<u32>,
     /// Records in the ring that made no sense.
     pub(super) bad_records: u64,
     /// Processes older than this are credited only from their first reading.
@@ -159,6 +161,7 @@ impl Probes {
             logger: debug.then(|| aya_log::EbpfLogger::init(&mut ebpf)).transpose()?,
             ring: take(&mut ebpf, "EVENTS")?,
             ring_bytes: options.ring_bytes as usize,
+            layout: layout.to_vec(),
             bad_records: 0,
             started_ns,
             sweeper,

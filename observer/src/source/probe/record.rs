@@ -59,11 +59,17 @@ pub fn readings_of_sweep(
                 }
                 Entry::Vacant(_) => continue,
             };
-            readings[at].usage.add(&row.own);
+            let sum = &mut readings[at];
+            sum.usage.add(&row.own);
+            sum.threads = sum.threads.saturating_add(row.is_alive.into());
+            sum.blocked_threads = sum.blocked_threads.saturating_add(row.is_blocked.into());
         } else {
             let reading: Reading = next(&mut output)?;
             match places.get(&reading.key) {
-                Some(&at) => readings[at] = Reading { usage: readings[at].usage, ..reading },
+                Some(&at) => {
+                    let Reading { usage, threads, blocked_threads, .. } = readings[at];
+                    readings[at] = Reading { usage, threads, blocked_threads, ..reading };
+                }
                 None => Limit::Processes.hit(),
             }
         }

@@ -2,8 +2,9 @@
 #![expect(unsafe_code, reason = "it forks, and uses signals and raw threads")]
 
 mod hostile;
+mod waiting;
 
-use observer_tests::Rusage;
+use observer_tests::{Rusage, truth};
 use rustix::time::{ClockId, clock_gettime};
 use std::{
     collections::HashMap,
@@ -108,6 +109,21 @@ fn take(mut steps: Steps) {
             "varied-stacks" => hostile::varied_stacks(next(rest)),
             "jit" => hostile::spin_in_generated_code(next(rest)),
             "map-files" => hostile::map_files(next(rest), &next::<String>(rest)),
+            "pin" => waiting::pin(next(rest)),
+            "say-cpu-wait" => println!("{}", truth::cpu_wait("thread-self")),
+            "say-io-wait" => println!("{}", truth::io_wait("thread-self")),
+            "read-directly" => {
+                waiting::read_directly(next(rest), next(rest), &next::<String>(rest))
+            }
+            "block-until-a-line" => waiting::block_while(wait_for_a_line),
+            "open-files" => waiting::open_files(next(rest), next(rest)),
+            "page-out-mib" => waiting::page_out(next(rest)),
+            // So many threads each take the steps up to `join`.
+            "in-threads" => {
+                let count = next(rest);
+                let steps: Vec<String> = rest.take_while(|step| step != "join").collect();
+                join(threads(count, move || take(steps.clone().into_iter())));
+            }
             "zombies" => zombies(next(rest)),
             "idle-children" => idle_children(next(rest)),
             "idle-threads" => drop(threads(next(rest), || {

@@ -1,15 +1,12 @@
 //! Where the count of a cgroup's stall time starts: none of it may predate the observer.
 
-use super::files::read_cgroup;
+use super::{MAX_CGROUPS, pressure_files::read_cgroup};
 use crate::{
     model::{Limit, Pressure},
     source::{cgroups_under, read_text},
 };
 use foldhash::HashMap;
 use std::{fs, os::unix::fs::MetadataExt, path::PathBuf};
-
-/// The most whose pressure is followed.
-pub const MAX_CGROUPS: usize = 8192;
 
 pub struct Baselines {
     /// The cgroups that were there at the start, by inode, with the totals of the empty ones. A

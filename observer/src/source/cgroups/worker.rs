@@ -1,8 +1,8 @@
-//! The thread that reads pressure files.
+//! The thread that reads cgroups' files.
 
-use super::tracker::Tracker;
+use super::tracker::{CgroupReport, Tracker};
 use crate::{
-    model::{CgroupOwner, Fetches, Limit, PressureReport, SECOND_NS, SeriesLimits},
+    model::{CgroupOwner, Fetches, Limit, SECOND_NS, SeriesLimits},
     source::{Paths, clock},
 };
 use anyhow::Result;
@@ -14,7 +14,7 @@ use std::{
 };
 
 const MAX_QUEUED: usize = 4096;
-/// How often new cgroups' pressure is read.
+/// How often new cgroups' counters are read.
 const YOUNG_POLL_NS: u64 = SECOND_NS / 2;
 const REPORT_PATIENCE: Duration = Duration::from_secs(3);
 
@@ -22,20 +22,20 @@ enum Job {
     Watch(Box<CgroupOwner>),
     Limits(SeriesLimits),
     Fetched(Fetches),
-    Report { time_ns: u64, reply: Sender<Option<PressureReport>> },
+    Report { time_ns: u64, reply: Sender<CgroupReport> },
 }
 
 /// The thread ends when the last of these is dropped.
 #[derive(Clone)]
-pub struct PressureWorker(SyncSender<Job>);
+pub struct CgroupWorker(SyncSender<Job>);
 
-impl PressureWorker {
+impl CgroupWorker {
     /// `scope` is that of `--cgroup`.
     pub fn start(paths: &Paths, scope: &[PathBuf], limits: SeriesLimits) -> Result<Self> {
         let (jobs, queue) = mpsc::sync_channel(MAX_QUEUED);
         let (paths, scope) = (paths.clone(), scope.to_vec());
         let work = move || work(Tracker::new(&paths, &scope, limits), &queue);
-        thread::Builder::new().name("pressure".into()).spawn(work)?;
+        thread::Builder::new().name("cgroups".into()).spawn(work)?;
         Ok(Self(jobs))
     }
 
@@ -56,11 +56,11 @@ impl PressureWorker {
         self.send(Job::Fetched(fetches));
     }
 
-    /// For the snapshot of `time_ns`. `None` if the kernel has no PSI, or a file does not answer.
-    pub fn report(&self, time_ns: u64) -> Option<PressureReport> {
+    /// For the snapshot of `time_ns`. It is empty if a file does not answer.
+    pub fn report(&self, time_ns: u64) -> CgroupReport {
         let (reply, answer) = mpsc::channel();
         self.send(Job::Report { time_ns, reply });
-        answer.recv_timeout(REPORT_PATIENCE).ok().flatten()
+        answer.recv_timeout(REPORT_PATIENCE).unwrap_or_default()
     }
 }
 
