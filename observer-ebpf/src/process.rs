@@ -144,9 +144,8 @@ pub fn begin_reading(
 
 /// Records how a process ended. `task` is its leader, or its last thread.
 #[inline(always)]
-pub fn conclude(reading: &mut Reading, entry: &Entry, task: Task) {
+pub fn conclude(reading: &mut Reading, entry: &Entry, task: Task, signal: u64) {
     const SIGNAL_GROUP_EXIT: u32 = 4;
-    let signal = task.signal();
     let status: u32 = if read::<u32>(signal, Field::SignalFlags) & SIGNAL_GROUP_EXIT != 0 {
         read(signal, Field::SignalExitCode)
     } else {

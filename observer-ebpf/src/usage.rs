@@ -4,13 +4,16 @@ use crate::{
     delays::{self, Stats},
     kernel::{Task, offset, read, read_at, read_optional},
     scratch::Hook,
+    words,
 };
 use observer_common::{Entry, Field, Reading, Usage};
 
 /// All the threads of a process that has been reaped.
 #[inline(always)]
-pub fn of_reaped(usage: &mut Usage, leader: Task) {
-    let stats = of_ended_threads(usage, leader.signal());
+pub fn of_reaped(usage: &mut Usage, leader: Task, signal: u64) {
+    usage.runtime_ns = read(signal, Field::SignalRuntime);
+    rest_of_dead_threads(usage, signal);
+    let stats = delays::of_ended_threads(usage, signal);
     if stats.0 == 0 {
         delays::of_thread(usage, leader, stats);
     }
@@ -20,6 +23,17 @@ pub fn of_reaped(usage: &mut Usage, leader: Task) {
 #[inline(always)]
 pub fn of_ended_threads(usage: &mut Usage, signal: u64) -> Stats {
     usage.runtime_ns = read(signal, Field::SignalRuntime);
+    // Most processes have none, and each read is a call.
+    if usage.runtime_ns == 0 {
+        words::clear(usage);
+    } else {
+        rest_of_dead_threads(usage, signal);
+    }
+    delays::of_ended_threads(usage, signal)
+}
+
+#[inline(always)]
+fn rest_of_dead_threads(usage: &mut Usage, signal: u64) {
     usage.user_ticks_ns = read(signal, Field::SignalUtime);
     usage.system_ticks_ns = read(signal, Field::SignalStime);
     usage.minor_faults = read(signal, Field::SignalMinorFaults);
@@ -28,7 +42,6 @@ pub fn of_ended_threads(usage: &mut Usage, signal: u64) -> Stats {
     usage.involuntary_switches = read(signal, Field::SignalInvoluntary);
     usage.read_blocks = read(signal, Field::SignalReadBlocks);
     usage.written_blocks = read(signal, Field::SignalWrittenBlocks);
-    delays::of_ended_threads(usage, signal)
 }
 
 #[inline(always)]
@@ -92,9 +105,9 @@ pub extern "C" fn add_thread(hook: Hook, node: u64, stats: u64) -> u64 {
 
 /// Fills in the memory of a process from `task`, whose `mm` may already be gone.
 #[inline(always)]
-pub fn memory(reading: &mut Reading, entry: &Entry, task: Task) {
+pub fn memory(reading: &mut Reading, entry: &Entry, task: Task, signal: u64) {
     // `maxrss` survives exec, and a vforked child's first exec puts its parent's size there.
-    let recorded: u64 = read(task.signal(), Field::SignalMaxRss);
+    let recorded: u64 = read(signal, Field::SignalMaxRss);
     if recorded > entry.inherited_peak_pages {
         reading.peak_pages = reading.peak_pages.max(recorded);
     }

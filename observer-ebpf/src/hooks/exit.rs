@@ -32,8 +32,8 @@ fn exit(task: Task) -> Option<()> {
     command::catch_up(Hook::Exit, entry, leader);
     let reading = begin_reading(Hook::Exit, kind::EXIT, entry, leader)?;
     usage::sum_threads(Hook::Exit, signal);
-    usage::memory(reading, entry, task);
-    conclude(reading, entry, task);
+    usage::memory(reading, entry, task, signal);
+    conclude(reading, entry, task, signal);
     words::copy(&mut entry.reading, reading);
     entry.exit_unsent = u8::from(!send_reading(reading, entry, false));
     second_look::take_turn(entry, leader)

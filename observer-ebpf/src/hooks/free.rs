@@ -43,13 +43,14 @@ fn finish(entry: &mut Entry, task: Task) -> Option<()> {
         entry.reading.flags |= flag::EXECED;
     }
     let reading = begin_reading(Hook::Free, kind::FINAL, entry, task)?;
-    usage::of_reaped(&mut reading.usage, task);
+    let signal = task.signal();
+    usage::of_reaped(&mut reading.usage, task, signal);
     if reading.exit_ns == 0 {
-        conclude(reading, entry, task);
+        conclude(reading, entry, task, signal);
     }
     // With no entry, there is no telling whose peak the kernel has recorded.
     if entry.transient == 0 {
-        usage::memory(reading, entry, task);
+        usage::memory(reading, entry, task, signal);
     }
     if send(reading, false) {
         return None;

@@ -98,12 +98,12 @@ fn visit(ctx: &Context, task: Task) -> Option<()> {
         let next: u64 = task.get(Field::TaskThreadNode);
         holder = Task(next.wrapping_sub(crate::kernel::offset(Field::TaskThreadNode)));
     }
-    usage::memory(reading, entry, holder);
+    usage::memory(reading, entry, holder, signal);
     if task.get::<u32>(Field::TaskExitState) != 0 && read::<u32>(signal, Field::SignalThreads) == 1
     {
         reading.flags |= flag::ZOMBIE;
         if reading.exit_ns == 0 {
-            conclude(reading, entry, task);
+            conclude(reading, entry, task, signal);
         }
     }
     ctx.write(reading);
