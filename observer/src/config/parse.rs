@@ -37,7 +37,8 @@ impl Config {
             Invalid(format!("{}: {message}\n    {quoted}", line + 1))
         };
         let config: Self = toml::from_str(&source).map_err(|error| {
-            invalid(error.span().map_or(0, |span| span.start), &advise(error.message()))
+            let at = error.span().map_or(0, |span| span.start);
+            invalid(at, &advise(error.message(), source.get(at..).unwrap_or_default()))
         })?;
         config.check().map_err(|(at, message)| invalid(at, &message))?;
         Ok(config)
@@ -80,8 +81,8 @@ impl Config {
     }
 }
 
-/// Adds a cure to the parser's own message.
-fn advise(message: &str) -> String {
+/// Adds a cure to the parser's own message. `rest` is the source from the place of the error.
+fn advise(message: &str, rest: &str) -> String {
     let message = message.trim().replace("unknown field", "unknown key").replace('\n', "; ");
     if message.starts_with("unknown ") {
         let mut quoted = message.split('`').skip(1).step_by(2);
@@ -92,6 +93,10 @@ fn advise(message: &str) -> String {
     }
     let cure = if message.contains("map, expected a sequence") {
         ": write this table's name in double brackets, such as [[service]]"
+    } else if message.starts_with("invalid ") && rest.starts_with("[[") {
+        return "there can be only one of this table: write its name in single brackets".to_owned();
+    } else if message.contains("expected struct") {
+        return "this is a table: put its name in brackets on a line of its own".to_owned();
     } else if message.contains("escape") {
         ": put a regex in 'single quotes'"
     } else if message.starts_with("missing field") {
@@ -119,6 +124,9 @@ mod tests {
             ("\n[serie]", 2, "did you mean `series`?"),
             ("[series]\nmax = 0", 2, "from 2 to"),
             ("[series]\nexpire_after = 15", 2, "\"15m\""),
+            ("[[details]]\ncmd = 'a'", 1, "single brackets"),
+            ("[[requests]]\nlinger = '1s'", 1, "single brackets"),
+            ("details = true", 1, "this is a table"),
             ("[service]\nname = 'a'", 1, "double brackets"),
             ("\n\n[[service]]\nname = 'a'", 3, "add cmd"),
             ("[[service]]\nname = 'a'\ncmdline = '('", 3, "unclosed group"),

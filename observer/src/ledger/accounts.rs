@@ -36,6 +36,7 @@ impl Ledger {
         self.requests.configure(config.requests.as_ref().filter(|_| logs_requests), now_ns);
         self.series.configure(config.clone());
         self.prepare.configure(config.clone());
+        self.details.end_pause();
         self.config = config;
     }
 
@@ -50,7 +51,7 @@ impl Ledger {
         let Credit { rise, peak_bytes, .. } = credit;
         let labels = &identity.labels;
         self.series.credit(labels, rise, *peak_bytes, now_ns);
-        self.series.note_cgroup_owner(identity);
+        self.series.note_cgroup_owner(identity, now_ns);
         self.rankings.credit(&identity.fields, rise, now_ns);
         if identity.timed {
             self.series.expect_lifetimes(labels);

@@ -30,6 +30,13 @@ impl LatestDetails {
         *self = Self { by_process, next_ns };
     }
 
+    /// For a new config, which may select far less.
+    pub fn end_pause(&mut self) {
+        if self.next_ns != u64::MAX {
+            self.next_ns = 0;
+        }
+    }
+
     pub fn take_refusal(&mut self) {
         self.next_ns = 0;
     }

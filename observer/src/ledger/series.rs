@@ -24,6 +24,8 @@ const PERIOD_NS: u64 = 60 * SECOND_NS;
 const PEAK_PERIODS: usize = 5;
 /// The most owners of cgroups that a row names.
 const MAX_RUNS_IN: usize = 4;
+/// It forgets one in which it has not run for this long, while it has run elsewhere.
+const RUNS_IN_NS: u64 = 20 * SECOND_NS;
 
 #[derive(Default)]
 struct Row {
@@ -37,7 +39,8 @@ struct Row {
     changed_ns: u64,
     /// It takes no more credit, and goes once its last value has been fetched.
     retired: bool,
-    runs_in: Vec<Name>,
+    /// In order, each with when a process was last seen there.
+    runs_in: Vec<(Name, u64)>,
     running: Running,
 }
 
@@ -115,13 +118,13 @@ impl Series {
     }
 
     /// Remembers whose cgroup a process of an existing row runs in.
-    pub fn note_cgroup_owner(&mut self, identity: &Identity) {
-        if let Some(owner) = &identity.runs_in
-            && let Some(Row { runs_in, .. }) = self.rows.get_mut(&identity.labels)
-            && let Err(at) = runs_in.binary_search(owner)
-            && runs_in.len() < MAX_RUNS_IN
-        {
-            runs_in.insert(at, owner.clone());
+    pub fn note_cgroup_owner(&mut self, identity: &Identity, now_ns: u64) {
+        let Some(owner) = &identity.runs_in else { return };
+        let Some(Row { runs_in, .. }) = self.rows.get_mut(&identity.labels) else { return };
+        match runs_in.binary_search_by_key(&owner, |(name, _)| name) {
+            Ok(at) => runs_in[at].1 = now_ns,
+            Err(at) if runs_in.len() < MAX_RUNS_IN => runs_in.insert(at, (owner.clone(), now_ns)),
+            Err(_) => {}
         }
     }
 
@@ -265,6 +268,7 @@ impl Series {
 
         let expire_after_ns = nanos(self.config.series.expire_after);
         self.rows.retain(|labels, row| {
+            row.runs_in.retain(|(_, seen_ns)| seen_ns + RUNS_IN_NS >= row.changed_ns);
             let idle = row.changed_ns < now_ns && now_ns - row.changed_ns >= expire_after_ns;
             let goes =
                 (idle || row.retired) && fetches.have_seen(row.born_ns, row.changed_ns, now_ns);
@@ -293,7 +297,7 @@ impl Series {
                 blocked_threads: row.running.blocked_threads,
                 resident_bytes: row.running.resident_bytes,
                 details: row.running.details,
-                runs_in: row.runs_in.clone(),
+                runs_in: row.runs_in.iter().map(|(name, _)| name.clone()).collect(),
                 max_rss_bytes: row.peak_bytes.into_iter().max().filter(|bytes| *bytes > 0),
                 durations: durations.map(|(durations, bounds)| durations.under(bounds.clone())),
             }

@@ -2,7 +2,10 @@
 //! walks all its page tables, and waits for its memory lock.
 
 use super::{clock, file_worker::FileWorker, number_after, procfs, read_text};
-use crate::model::{Deliver, Details, Event, SECOND_NS};
+use crate::{
+    model::{Deliver, Details, Event, SECOND_NS},
+    text,
+};
 use foldhash::HashMap;
 use observer_common::Key;
 use std::{
@@ -16,6 +19,8 @@ use std::{
 /// Reading may take one part in this many of a CPU.
 const CPU_SHARE: u64 = 100;
 const MIN_PAUSE_NS: u64 = SECOND_NS;
+/// Warn of a pause that is longer than this.
+const LONG_PAUSE_NS: u64 = 120 * SECOND_NS;
 /// A process whose files give no answer for this long is passed over until they do.
 const PATIENCE: Duration = Duration::from_secs(1);
 
@@ -48,7 +53,7 @@ impl DetailsWorker {
 }
 
 fn work(procfs: &Path, queue: &Receiver<Round>, deliver: &Deliver) {
-    let (mut files, mut warned) = (FileWorker::new(PATIENCE), false);
+    let (mut files, mut warned, mut was_slow) = (FileWorker::new(PATIENCE), false, false);
     for (keys, seen_ns) in queue {
         let (mut by_process, mut cost_ns) = (HashMap::default(), 0);
         let own_cpu_ns = clock::thread_cpu_ns();
@@ -74,7 +79,17 @@ fn work(procfs: &Path, queue: &Receiver<Round>, deliver: &Deliver) {
             by_process.extend(details.map(|details| (key, details)));
         }
         cost_ns += clock::thread_cpu_ns() - own_cpu_ns;
-        let next_ns = clock::now_ns() + (cost_ns * CPU_SHARE).max(MIN_PAUSE_NS);
+        let pause_ns = (cost_ns * CPU_SHARE).max(MIN_PAUSE_NS);
+        if !std::mem::replace(&mut was_slow, pause_ns > LONG_PAUSE_NS) && was_slow {
+            tracing::warn!(
+                "[details] took {} of CPU time for {} processes, and will next be read in {}: \
+                 select fewer",
+                text::duration(cost_ns),
+                by_process.len(),
+                text::duration(pause_ns)
+            );
+        }
+        let next_ns = clock::now_ns() + pause_ns;
         deliver(Event::Details { by_process, next_ns });
     }
 }
@@ -85,8 +100,11 @@ fn read(procfs: &Path, key: Key, seen_ns: u64) -> Option<Details> {
     if stat.kernel_thread {
         return Some(Details::ZERO);
     }
+    // Once the first thread has ended, only the others have the memory and the files.
+    let other_thread = (stat.resident_bytes == 0).then(|| live_thread(&folder)).flatten();
+    let folder = other_thread.unwrap_or(folder);
     let text = |file| read_text(&folder.join(file), 1 << 20);
-    let open_files = fs::read_dir(folder.join("fd")).ok().map(|files| files.count() as u64);
+    let open_files = count_files(&folder.join("fd")).ok();
     let file_limit = text("limits").ok().and_then(|it| number_after(&it, "Max open files"));
     let details = Details {
         open_files,
@@ -98,6 +116,20 @@ fn read(procfs: &Path, key: Key, seen_ns: u64) -> Option<Details> {
     };
     // A file cannot be read either if the process has just ended.
     (details.is_complete() || procfs::find(procfs, key, seen_ns).is_some()).then_some(details)
+}
+
+fn live_thread(folder: &Path) -> Option<PathBuf> {
+    let mut threads =
+        fs::read_dir(folder.join("task")).ok()?.flatten().map(|entry| entry.path()).take(8);
+    threads.find(|thread| procfs::stat(thread).is_ok_and(|stat| stat.resident_bytes > 0))
+}
+
+/// Since Linux 6.2 the folder's size is the count, and it need not be listed.
+fn count_files(folder: &Path) -> io::Result<u64> {
+    match fs::metadata(folder)?.len() {
+        0 => Ok(fs::read_dir(folder)?.count() as u64),
+        count => Ok(count),
+    }
 }
 
 /// A process that has let go of its memory has no such line, or no such file.

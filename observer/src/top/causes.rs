@@ -11,6 +11,8 @@ pub enum Cause {
     MemoryLimit,
     Throttled,
     Starved,
+    /// It queues for a CPU, but only behind its own threads or services like it.
+    Crowded,
     MemoryWait,
     DiskWait,
 }
@@ -28,6 +30,7 @@ impl Cause {
             Self::MemoryLimit => "memory limit",
             Self::Throttled => "throttled",
             Self::Starved => "starved",
+            Self::Crowded => "crowded",
             Self::MemoryWait => "memory wait",
             Self::DiskWait => "disk wait",
         }
@@ -72,9 +75,8 @@ fn most(loads: &[&Load], figure: impl Fn(&Load) -> f64) -> f64 {
     loads.iter().map(|load| figure(load)).fold(0.0, f64::max)
 }
 
-/// A test for the services that take the CPU time for which some are queueing.
+/// A test for the services that take the most CPU time, where anyone might be queueing for it.
 fn cpu_hogs(loads: &[Load]) -> impl Fn(&Load) -> bool {
-    let is_contended = loads.iter().any(Load::queues);
     // One that shares a CPU with its victims must itself wait now and then. A busy service that
     // never does is on another CPU, unless there is no other suspect.
     let is_busy = |load: &Load| load.cpu >= 0.25;
@@ -87,14 +89,14 @@ fn cpu_hogs(loads: &[Load]) -> impl Fn(&Load) -> bool {
     // The scheduler gives cgroups equal shares, so among equals it is the one that asks for most.
     suspects.retain(|load| load.cpu >= least_cpu);
     let least_demand = 0.75 * most(&suspects, Load::demand);
-    move |load| {
-        is_contended && is_suspect(load) && load.cpu >= least_cpu && load.demand() >= least_demand
-    }
+    move |load| is_suspect(load) && load.cpu >= least_cpu && load.demand() >= least_demand
 }
 
 /// The causes of each of `loads`, which are all the services of a host, gravest first.
 pub fn explain(loads: &[Load]) -> Vec<Vec<Cause>> {
     let is_cpu_hog = cpu_hogs(loads);
+    let is_starved = |load: &Load| load.queues() && !is_cpu_hog(load);
+    let has_victim = loads.iter().any(is_starved);
     let disk_is_contended = loads.iter().any(|load| load.io_wait >= NOTABLE);
     let all_io: f64 = loads.iter().map(|load| load.io_bytes_per_second).sum();
     let causes_of = |load: &Load| {
@@ -110,11 +112,12 @@ pub fn explain(loads: &[Load]) -> Vec<Vec<Cause>> {
         };
         let is_at_limit = load.memory_fill.is_some_and(|fill| fill >= fill_that_hurts);
         let causes = [
-            (Cause::CpuHog, is_cpu_hog(load)),
+            (Cause::CpuHog, has_victim && is_cpu_hog(load)),
             (Cause::DiskHog, is_disk_hog),
             (Cause::MemoryLimit, is_at_limit),
             (Cause::Throttled, load.is_throttled()),
-            (Cause::Starved, load.queues() && !is_cpu_hog(load)),
+            (Cause::Starved, is_starved(load)),
+            (Cause::Crowded, !has_victim && load.queues()),
             (Cause::MemoryWait, is_stalled && !is_at_limit),
             (Cause::DiskWait, load.io_wait >= NOTABLE && !is_disk_hog),
         ];
@@ -161,6 +164,12 @@ mod tests {
     fn busy_is_not_a_cause_while_nobody_queues() {
         let throttled = Load { throttled: 0.5, ..cpu(0.5, 0.5) };
         assert_explains(&[(cpu(8.0, 0.3), &[]), (throttled, &[Throttled])]);
+    }
+
+    #[test]
+    fn without_a_victim_there_is_no_hog() {
+        assert_explains(&[(cpu(1.0, 1.0), &[Crowded])]);
+        assert_explains(&[(cpu(0.5, 0.5), &[Crowded]), (cpu(0.5, 0.5), &[Crowded])]);
     }
 
     #[test]

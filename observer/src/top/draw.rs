@@ -15,10 +15,9 @@ Enter     Go from a service to its commands, then to processes; Esc goes back
 ↑ ↓ j k   Select; also PgUp, PgDn, Home and End
 P M T     Sort by CPU, memory or total CPU time
 < > I     Sort by the previous or next column; invert the order
-/         Filter by name; Esc clears it
+/ q       Filter by name, which Esc clears; quit
 t         Rates for the interval, or totals since the observer started
 Space     Pause; then ← and → step through earlier intervals
-q         Quit
 CPU%      100 is one core
 GONE%     The part of CPU% from processes that have already ended
 WAIT%     Runnable, but not running; IOWAIT%, blocked on a disk. 100 is a thread
@@ -28,6 +27,7 @@ MEM       Resident memory now, or the recent peak of those that ended
 FLT IO    Page faults; bytes to and from block devices
 Pressure  The share of time in which some tasks stalled; FULL%, all of them
 Fields    CPU may be too low by ERROR; OVER is the time that it covers
+WHY       A HOG starves others; crowded, it queues behind itself or its equals
 Waiting   THROT%, held back by QUOTA%; FILL%, MEM less idle cache, of LIMIT
 rows cover: the share of the host's busy CPU time that the rows add up to";
 

@@ -39,9 +39,12 @@ impl ServiceSum<'_> {
         }
         let stall =
             |resource: usize| self.pressure.and_then(|it| it.shares[resource][0]).unwrap_or(0.0);
+        // The kernel counts a wait when it ends, which for a starved thread may be intervals later.
+        let all_waited =
+            self.pressure.filter(|_| self.runs_in.is_empty()).and_then(|it| it.shares[0][1]);
         Load {
             cpu: share(self.interval.cpu_ns()),
-            cpu_wait: share(self.interval.cpu_wait_ns),
+            cpu_wait: share(self.interval.cpu_wait_ns).max(all_waited.unwrap_or(0.0)),
             throttled: share(self.quotas.map_or(0, |quotas| quotas.throttled_ns)),
             io_wait: share(self.interval.io_wait_ns).max(stall(2)),
             io_bytes_per_second: frame.per_second(self.interval.io_bytes()),

@@ -169,10 +169,10 @@ impl Views<'_> {
             Column::figures("status", "STATUS", 10, 9),
             Column::figures("cpu", "CPU%", 5, 0),
             Column::figures("time", "TIME", 6, 7),
-            Column::figures("wait", "WAIT", 6, 4),
+            Column::figures("wait", "WAIT", 6, 6),
             Column::figures("io wait", "IOWAIT", 6, 3),
-            Column::figures("life", "LIFE", 6, 6),
-            Column::figures("memory", "MEM", 5, 5),
+            Column::figures("life", "LIFE", 6, 5),
+            Column::figures("memory", "MEM", 5, 4),
             Column::figures("io", "IO", 5, 1),
             Column::figures("age", "AGO", 6, 2),
         ];

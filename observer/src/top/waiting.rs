@@ -72,5 +72,12 @@ pub fn table(frame: &Frame, totals: bool) -> Table {
     let mut table = Table { columns, rows, sorted_by: "why", inverted: false, if_empty };
     table.columns[1].width =
         table.rows.iter().map(|row| row.cells[1].text.len()).fold(1, usize::max);
+    // Their room is better spent on names.
+    if frame.quotas.iter().all(|row| row.now.cpu_limit_cores.is_none()) {
+        table.remove_column("quota");
+    }
+    if frame.quotas.iter().all(|row| row.now.memory_worst_ratio.is_none()) {
+        table.remove_column("memory fill");
+    }
     table
 }

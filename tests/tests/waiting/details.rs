@@ -43,6 +43,18 @@ fn what_is_selected_has_its_files_and_its_share_of_shared_memory() {
 }
 
 #[test]
+fn a_process_whose_first_thread_has_ended_is_read_through_another() {
+    let sandbox = Sandbox::new();
+    let steps = "open-files 50 100 leader-leaves hold-mib 32 say wait";
+    let mut job = Running::start(&mut sandbox.unit("a.service").workload("job", steps));
+    job.hear();
+    let daemon = Daemon::with(&sandbox, "[details]\nservice_name = 'a.service'", &[]);
+    let metrics = daemon.scrape_until(|metrics| metrics.has("command_open_files"));
+    assert_eq!(metrics.value("command_open_files", &[]), 50.0);
+    assert!(metrics.value("command_proportional_bytes", &[]) > 32.0 * MIB);
+}
+
+#[test]
 fn a_file_that_cannot_be_read_drops_that_value_only() {
     let sandbox = Sandbox::new();
     let mut job = Running::start(&mut sandbox.unit("a.service").workload("job", "say wait"));

@@ -59,6 +59,16 @@ fn arguments_are_shown_on_request_and_masked() {
 }
 
 #[test]
+fn a_reader_that_has_left_does_not_hide_the_status() {
+    for flag in ["--trace=-", "--json=-"] {
+        let (reader, writer) = std::io::pipe().unwrap();
+        drop(reader);
+        let run = observer().args(["run", flag, "sh", "-c", "exit 7"]).stdout(writer).output();
+        assert_eq!(run.unwrap().status.code(), Some(7), "{flag}");
+    }
+}
+
+#[test]
 fn a_bad_trace_file_is_refused_before_the_command_runs() {
     let sandbox = Sandbox::new();
     let (kept, marker) = (sandbox.write("kept", "old"), sandbox.path("ran"));

@@ -29,7 +29,15 @@ const ON_EACH_KERNEL: &[Suite] = &[
     ("accounting", &[]),
     (
         "waiting",
-        &["queue::brief", "queue::threads", "it_agrees", "a_quota", "a_busy_disk", "swapped"],
+        &[
+            "queue::brief",
+            "queue::threads",
+            "it_agrees",
+            "a_quota",
+            "a_busy_disk",
+            "details::a_process",
+            "swapped",
+        ],
     ),
     ("naming", &["a_running_process"]),
     (

@@ -13,7 +13,7 @@ use serde_json::{Map, Value, json};
 /// A process is listed among the longest only if it took one part in this many of the longest's time.
 const LEAST_SHARE: u64 = 100;
 const ANCESTORS_SHOWN: usize = 3;
-const COMMAND_WIDTH: usize = 200;
+const COMMAND_WIDTH: usize = 120;
 
 /// Its name or its arguments, and then its nearest ancestors.
 fn describe(tree: &Tree, node: &Node) -> String {

@@ -13,6 +13,7 @@ use crate::{
     engine,
     export::rows,
     model::{Invalid, nanos, seconds},
+    source::probe,
     text,
 };
 use anyhow::{Context, Result, bail};
@@ -68,14 +69,15 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     config.series.expire_after = Duration::from_hours(24 * 365);
     config.series.keeps_peaks = true;
     let mut options = args.probing.engine_options(config);
-    let cgroup = CommandCgroup::new(&options.probe.paths)?;
-    options.probe.cgroups = vec![cgroup.path.clone()];
+    probe::preflight::check()?;
     // Before the command runs, so that a bad path does not waste it.
     let json = args.json.as_deref().map(|path| Output::open("--json", path)).transpose()?;
     let trace = args.trace.as_deref().map(|path| Output::open("--trace", path)).transpose()?;
-    if json.as_ref().zip(trace.as_ref()).is_some_and(|(json, trace)| json.would_overwrite(trace)) {
+    if json.as_ref().zip(trace.as_ref()).is_some_and(|(json, trace)| json.is_same_as(trace)) {
         bail!(Invalid("--json and --trace name the same file: give each its own".into()));
     }
+    let cgroup = CommandCgroup::new(&options.probe.paths)?;
+    options.probe.cgroups = vec![cgroup.path.clone()];
     let (sender, finished) = mpsc::sync_channel(MAX_QUEUED);
     let engine = engine::start(engine::Options { finished: Some(sender), ..options })?;
     let mut collector = Collector::new(args.args);
@@ -136,9 +138,9 @@ impl Output {
         Ok(Self { flag, is_replaced: file.metadata()?.is_file(), file })
     }
 
-    fn would_overwrite(&self, other: &Self) -> bool {
+    fn is_same_as(&self, other: &Self) -> bool {
         let identity = |output: &Self| output.file.metadata().ok().map(|it| (it.dev(), it.ino()));
-        (self.is_replaced || other.is_replaced) && identity(self) == identity(other)
+        identity(self) == identity(other)
     }
 
     fn replace(self, write: impl FnOnce(&mut BufWriter<File>) -> io::Result<()>) -> Result<()> {
@@ -146,8 +148,10 @@ impl Output {
             self.file.set_len(0).with_context(|| format!("emptying {}", self.flag))?;
         }
         let mut file = BufWriter::new(self.file);
-        write(&mut file)
-            .and_then(|()| file.flush())
-            .with_context(|| format!("writing {}", self.flag))
+        match write(&mut file).and_then(|()| file.flush()) {
+            // The command's status matters more than a reader that has left.
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+            written => written.with_context(|| format!("writing {}", self.flag)),
+        }
     }
 }

@@ -71,11 +71,16 @@ pub fn report(commands: &[CommandRow], wall_ns: u64, waits: Waits) -> String {
     table.push(all.cells("total", cpu_ns, waits));
     let running: u64 = commands.iter().map(|row| row.running).sum();
     format!(
-        "\n{}\n{} of CPU in {}: {:.2} cores on average{}\n",
+        "\n{}\n{} of CPU in {}: {:.2} cores on average{}{}\n",
         text::table(&table, 1),
         text::duration(cpu_ns),
         text::duration(wall_ns),
         cpu_ns as f64 / wall_ns.max(1) as f64,
+        if all.totals.cpu_wait_ns <= cpu_ns / 4 {
+            String::new()
+        } else {
+            format!("; {} of waiting for a CPU", text::duration(all.totals.cpu_wait_ns))
+        },
         if running == 0 { String::new() } else { format!("; {running} still running") },
     )
 }

@@ -57,6 +57,23 @@ fn a_label_has_at_most_its_max_values() {
 }
 
 #[test]
+fn a_row_forgets_a_cgroup_only_once_it_runs_in_another() {
+    let (mut series, labels) = (series(""), labels("a", "job"));
+    let mut owners_after = |owner: Option<&str>, second: u64| {
+        if let Some(owner) = owner {
+            series.credit(&labels, &cpu(1), 0, second * SECOND_NS);
+            let identity =
+                Identity { labels: labels.clone(), runs_in: Some(owner.into()), ..<_>::default() };
+            series.note_cgroup_owner(&identity, second * SECOND_NS);
+        }
+        series.maintain(&Fetches::default(), second * SECOND_NS);
+        series.report()[0].runs_in.join(" ")
+    };
+    let steps = [(Some("y"), 1), (Some("x"), 2), (None, 99), (Some("x"), 100)];
+    assert_eq!(steps.map(|(owner, second)| owners_after(owner, second)), ["y", "x y", "x y", "x"]);
+}
+
+#[test]
 fn a_peak_is_forgotten_after_a_few_minutes() {
     let mut series = series("");
     series.credit(&labels("a", "big"), &cpu(1), 4096, 1);
