@@ -35,6 +35,8 @@ kind: CronJob
 metadata: {name: nightly-report}
 spec:
   schedule: "* * * * *"
+  # An emulated node can take over a minute for a job, and would drown in those that follow.
+  concurrencyPolicy: Forbid
   # The test counts its jobs, and by default only the last three are kept.
   successfulJobsHistoryLimit: 100
   jobTemplate:
