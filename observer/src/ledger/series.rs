@@ -30,6 +30,9 @@ const RUNS_IN_NS: u64 = 20 * SECOND_NS;
 #[derive(Default)]
 struct Row {
     totals: Totals,
+    /// The part of `totals` that history has had, and the largest peak since.
+    recorded: Totals,
+    unrecorded_peak_bytes: u64,
     durations: Option<Histogram>,
     /// The latest period first.
     peak_bytes: [u64; PEAK_PERIODS],
@@ -56,6 +59,8 @@ struct Running {
 
 #[derive(Default)]
 pub struct Series {
+    /// History takes its rises.
+    pub is_recorded: bool,
     rows: HashMap<Arc<Labels>, Row>,
     /// How many rows have each value of each `[[label]]`.
     values: HashMap<Name, HashMap<Name, usize>>,
@@ -97,6 +102,7 @@ impl Series {
             row.totals.add(credit);
             row.weight_ns += credit.cpu_ns();
             row.peak_bytes[0] = row.peak_bytes[0].max(peak_bytes);
+            row.unrecorded_peak_bytes = row.unrecorded_peak_bytes.max(peak_bytes);
         });
     }
 
@@ -270,8 +276,9 @@ impl Series {
         self.rows.retain(|labels, row| {
             row.runs_in.retain(|(_, seen_ns)| seen_ns + RUNS_IN_NS >= row.changed_ns);
             let idle = row.changed_ns < now_ns && now_ns - row.changed_ns >= expire_after_ns;
-            let goes =
-                (idle || row.retired) && fetches.have_seen(row.born_ns, row.changed_ns, now_ns);
+            let goes = (idle || row.retired)
+                && (!self.is_recorded || row.recorded == row.totals)
+                && fetches.have_seen(row.born_ns, row.changed_ns, now_ns);
             if goes {
                 self.service_buckets -= usize::from(is_service_bucket(labels));
                 for (name, value) in &labels.extra {
@@ -289,22 +296,48 @@ impl Series {
         let rows = self.rows.iter().map(|(labels, row)| {
             let durations = row.durations.as_ref().zip(bounds);
             CommandRow {
-                labels: labels.clone(),
                 born_ns: row.born_ns,
                 totals: row.totals,
-                running: row.running.processes,
-                threads: row.running.threads,
-                blocked_threads: row.running.blocked_threads,
-                resident_bytes: row.running.resident_bytes,
-                details: row.running.details,
-                runs_in: row.runs_in.iter().map(|(name, _)| name.clone()).collect(),
                 max_rss_bytes: row.peak_bytes.into_iter().max().filter(|bytes| *bytes > 0),
                 durations: durations.map(|(durations, bounds)| durations.under(bounds.clone())),
+                ..row.gauges(labels)
             }
         });
         let mut rows: Vec<CommandRow> = rows.collect();
         rows.sort_unstable_by(|a, b| a.labels.cmp(&b.labels));
         rows
+    }
+
+    /// The rise since the last call, of each row that has any, or a running process.
+    pub fn take_rises(&mut self) -> Vec<CommandRow> {
+        let active = self
+            .rows
+            .iter_mut()
+            .filter(|(_, row)| row.totals != row.recorded || row.running.processes > 0);
+        let rises = active.map(|(labels, row)| CommandRow {
+            totals: row.totals.since(&std::mem::replace(&mut row.recorded, row.totals)),
+            max_rss_bytes: Some(std::mem::take(&mut row.unrecorded_peak_bytes))
+                .filter(|bytes| *bytes > 0),
+            ..row.gauges(labels)
+        });
+        rises.collect()
+    }
+}
+
+impl Row {
+    fn gauges(&self, labels: &Arc<Labels>) -> CommandRow {
+        let Running { processes: running, threads, blocked_threads, resident_bytes, details } =
+            self.running;
+        CommandRow {
+            labels: labels.clone(),
+            running,
+            threads,
+            blocked_threads,
+            resident_bytes,
+            details,
+            runs_in: self.runs_in.iter().map(|(name, _)| name.clone()).collect(),
+            ..CommandRow::default()
+        }
     }
 }
 
