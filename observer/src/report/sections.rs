@@ -234,12 +234,9 @@ impl Report {
         let before_ns = self.before.as_ref().map_or(0, |before| before.elapsed_ns);
         let rows = self.risers().into_iter().map(|(row, before)| {
             let sides = [(before, before_ns), (row.totals, self.total.elapsed_ns)];
-            let cpu = sides.map(|(totals, elapsed_ns)| {
-                unless_zero(totals.cpu_ns(), |ns| share(ns, elapsed_ns))
-            });
-            let starts = sides.map(|(totals, ns)| {
-                unless_zero(totals.starts, |it| text::count(it as f64 * 60.0 / seconds(ns.max(1))))
-            });
+            let cpu = sides.map(|(totals, elapsed_ns)| share(totals.cpu_ns(), elapsed_ns));
+            let starts = sides
+                .map(|(totals, ns)| text::count(totals.starts as f64 * 60.0 / seconds(ns.max(1))));
             [[command_of(&row.labels), name_of(&row.labels.service)], cpu, starts].concat()
         });
         let title = format!(

@@ -37,9 +37,18 @@ impl Best {
         self.killed.sort_by_key(|row| {
             Reverse((row.process.exit.map(|exit| exit.gravity()), row.end_ns()))
         });
-        self.failed.extend(exits("status AND NOT status & 127", HEAVIEST_FIRST)?);
-        self.succeeded.extend(exits("status = 0", HEAVIEST_FIRST)?);
-        for rows in [&mut self.failed, &mut self.succeeded] {
+        let kinds = [
+            ("status AND NOT status & 127", &mut self.failed),
+            ("status = 0", &mut self.succeeded),
+        ];
+        for (kind, rows) in kinds {
+            // Once the list is full, few rows are worth sorting.
+            let least_us =
+                rows.get(EXITS - 1).map_or(0, |row| row.process.usage.cpu_ns() / 1000 + 1);
+            rows.extend(exits(
+                &format!("{kind} AND user_us + system_us >= {least_us}"),
+                HEAVIEST_FIRST,
+            )?);
             rows.sort_by_key(|row| Reverse(row.process.usage.cpu_ns()));
         }
         [&mut self.killed, &mut self.failed, &mut self.succeeded]
