@@ -129,7 +129,7 @@ fn a_frozen_disk_has_on_it_every_interval_that_could_be_read() {
     let [image, copy, history] =
         ["image", "copy", "history"].map(|name| sandbox.path(name).display().to_string());
     sh(&format!(
-        "truncate -s 32M {image}; busybox mke2fs {image}; mkdir {history}; mount -o loop {image} {history}"
+        "truncate -s 32M {image}; busybox mke2fs -F {image}; mkdir {history}; mount -o loop {image} {history}"
     ));
     let mut daemon = Daemon::with(&sandbox, CONFIG, &[]);
     Running::run(&mut sandbox.unit("a.service").workload("job", ""));
