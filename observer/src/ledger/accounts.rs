@@ -51,7 +51,7 @@ impl Ledger {
         self.config = config;
     }
 
-    /// From now on, no series expires before [`Self::take_interval`] has had all its usage.
+    /// From now on, [`Self::take_interval`] gets all usage, even that of a series that expires.
     pub fn start_recording(&mut self, now_ns: u64) {
         self.series.is_recorded = true;
         self.recording =

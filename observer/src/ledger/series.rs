@@ -22,6 +22,8 @@ const MAX_CANDIDATES: usize = 2048;
 /// Weights halve, and peaks age by one slot, this often.
 const PERIOD_NS: u64 = 60 * SECOND_NS;
 const PEAK_PERIODS: usize = 5;
+/// Rows that may come and go within one interval of history. Further ones are `other` there.
+const MAX_EXPIRED: usize = 2048;
 /// The most owners of cgroups that a row names.
 const MAX_RUNS_IN: usize = 4;
 /// It forgets one in which it has not run for this long, while it has run elsewhere.
@@ -61,6 +63,8 @@ struct Running {
 pub struct Series {
     /// History takes its rises.
     pub is_recorded: bool,
+    /// The rises that history has yet to take from rows that have gone, with their peaks.
+    expired: HashMap<Arc<Labels>, (Totals, u64)>,
     rows: HashMap<Arc<Labels>, Row>,
     /// How many rows have each value of each `[[label]]`.
     values: HashMap<Name, HashMap<Name, usize>>,
@@ -276,9 +280,15 @@ impl Series {
         self.rows.retain(|labels, row| {
             row.runs_in.retain(|(_, seen_ns)| seen_ns + RUNS_IN_NS >= row.changed_ns);
             let idle = row.changed_ns < now_ns && now_ns - row.changed_ns >= expire_after_ns;
-            let goes = (idle || row.retired)
-                && (!self.is_recorded || row.recorded == row.totals)
-                && fetches.have_seen(row.born_ns, row.changed_ns, now_ns);
+            let goes =
+                (idle || row.retired) && fetches.have_seen(row.born_ns, row.changed_ns, now_ns);
+            if goes && self.is_recorded && row.recorded != row.totals {
+                let fits = Limit::LabelSets.allows(self.expired.len() < MAX_EXPIRED);
+                let labels = if fits { labels.clone() } else { Labels::other().into() };
+                let (rise, peak_bytes) = self.expired.entry(labels).or_default();
+                rise.add(&row.totals.since(&row.recorded));
+                *peak_bytes = row.unrecorded_peak_bytes.max(*peak_bytes);
+            }
             if goes {
                 self.service_buckets -= usize::from(is_service_bucket(labels));
                 for (name, value) in &labels.extra {
@@ -310,17 +320,24 @@ impl Series {
 
     /// The rise since the last call, of each row that has any, or a running process.
     pub fn take_rises(&mut self) -> Vec<CommandRow> {
-        let active = self
-            .rows
-            .iter_mut()
-            .filter(|(_, row)| row.totals != row.recorded || row.running.processes > 0);
-        let rises = active.map(|(labels, row)| CommandRow {
-            totals: row.totals.since(&std::mem::replace(&mut row.recorded, row.totals)),
-            max_rss_bytes: Some(std::mem::take(&mut row.unrecorded_peak_bytes))
-                .filter(|bytes| *bytes > 0),
-            ..row.gauges(labels)
-        });
-        rises.collect()
+        let (mut expired, mut rises) = (std::mem::take(&mut self.expired), Vec::new());
+        let known = |peak_bytes: u64| Some(peak_bytes).filter(|bytes| *bytes > 0);
+        for (labels, row) in &mut self.rows {
+            let (mut totals, peak_bytes) = expired.remove(labels).unwrap_or_default();
+            totals.add(&row.totals.since(&std::mem::replace(&mut row.recorded, row.totals)));
+            let max_rss_bytes =
+                known(std::mem::take(&mut row.unrecorded_peak_bytes).max(peak_bytes));
+            if totals != Totals::default() || row.running.processes > 0 {
+                rises.push(CommandRow { totals, max_rss_bytes, ..row.gauges(labels) });
+            }
+        }
+        rises.extend(expired.into_iter().map(|(labels, (totals, peak_bytes))| CommandRow {
+            labels,
+            totals,
+            max_rss_bytes: known(peak_bytes),
+            ..CommandRow::default()
+        }));
+        rises
     }
 }
 

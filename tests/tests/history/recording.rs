@@ -9,7 +9,7 @@ use std::{fs, os::unix::fs::PermissionsExt};
 #[test]
 fn sums_agree_with_wait4_across_restarts_and_files() {
     let (sandbox, mut truths) = (Sandbox::new(), Vec::new());
-    // No series may expire before history has had its usage.
+    // History must get the usage of a series that expires within an interval.
     let config = format!("{CONFIG}[series]\nexpire_after = '1ms'");
     for round in 1..=3 {
         let mut daemon = Daemon::with(&sandbox, &config, &[]);
