@@ -3,7 +3,6 @@
 pub mod agent;
 pub mod client;
 mod connections;
-mod history;
 mod page;
 mod pem;
 mod routes;

@@ -1,10 +1,9 @@
 //! What each path answers.
 
-use super::{Gate, history, page, turns::Turns};
+use super::{Gate, page, turns::Turns};
 use crate::{
     engine::{Freshness, Handle},
     export::{
-        disclosure::Disclosure,
         metrics::{self, Fetch},
         scrapers::{Reader, Readers},
         wire,
@@ -21,7 +20,6 @@ use axum::{
 use std::{
     hash::{DefaultHasher, Hash, Hasher},
     net::SocketAddr,
-    path::PathBuf,
     sync::{Arc, Mutex, OnceLock, PoisonError},
 };
 
@@ -32,7 +30,7 @@ pub const PROBE_PATHS: [&str; 2] = [HEALTHY, READY];
 
 pub struct Shared {
     /// Set once the probes are attached and the baselines are taken.
-    pub engine: Arc<OnceLock<Handle>>,
+    pub engine: OnceLock<Handle>,
     readers: Mutex<Readers>,
     rendering: Turns,
     pinging: Turns,
@@ -41,7 +39,7 @@ pub struct Shared {
 impl Shared {
     pub fn new() -> Arc<Self> {
         Arc::new(Self {
-            engine: Arc::default(),
+            engine: OnceLock::new(),
             readers: Mutex::default(),
             rendering: Turns::new(),
             pinging: Turns::new(),
@@ -55,13 +53,11 @@ impl Shared {
         // Later than any change that is in the snapshot.
         let new_after_ns = readers.visit(reader, time_ns + 1);
         engine.note_fetches(readers.fetches());
-        if engine.config().series.first_zero { new_after_ns } else { u64::MAX }
+        if engine.series().first_zero { new_after_ns } else { u64::MAX }
     }
 }
 
-/// `history_folder` is `None` with `--no-history`.
-pub fn router(shared: Arc<Shared>, history_folder: Option<PathBuf>) -> Router {
-    let history = history::router(shared.engine.clone(), history_folder);
+pub fn router(shared: Arc<Shared>) -> Router {
     Router::new()
         .route("/", get(Html(include_str!("landing.html"))))
         .route("/metrics", get(metrics))
@@ -70,7 +66,6 @@ pub fn router(shared: Arc<Shared>, history_folder: Option<PathBuf>) -> Router {
         .route(READY, get(ready))
         .fallback((StatusCode::NOT_FOUND, "no such page: see /\n"))
         .with_state(shared)
-        .merge(history)
 }
 
 fn unavailable(why: impl std::fmt::Display) -> Response {
@@ -126,10 +121,7 @@ async fn snapshot(
 ) -> Response {
     let gzip = page::accepts_gzip(&headers);
     let work = move |engine: Handle| {
-        let snapshot = wire::Snapshot::new(
-            &*engine.snapshot(Freshness::Live)?,
-            Disclosure::of(&engine.config()),
-        );
+        let snapshot = wire::Snapshot::from(&*engine.snapshot(Freshness::Live)?);
         page::render("application/json", gzip, |page| Ok(serde_json::to_writer(page, &snapshot)?))
     };
     respond(&shared, peer, Reader::Other, work).await

@@ -48,11 +48,11 @@ fn is_foreign(path: &Path) -> bool {
 }
 
 impl Needs {
-    /// Each folder is `None` if it is not used.
+    /// `profile_folder` is `None` if it takes no profiles.
     pub fn new(
         procfs: &Path,
         request_log: Option<&Path>,
-        [profile_folder, history_folder]: [Option<&Path>; 2],
+        profile_folder: Option<&Path>,
         details: bool,
     ) -> Self {
         // logrotate may give the next file to anyone.
@@ -60,8 +60,7 @@ impl Needs {
         Self {
             profiles: profile_folder.is_some(),
             details,
-            foreign_output: logs_to_file
-                || profile_folder.into_iter().chain(history_folder).any(is_foreign),
+            foreign_output: logs_to_file || profile_folder.is_some_and(is_foreign),
             hidden_pids: pids_are_hidden(procfs),
             paranoid_perf: perf_is_paranoid(procfs),
         }

@@ -1,12 +1,13 @@
 //! `observer top`: snapshots become frames, frames become tables, and tables are drawn or printed.
 
 mod batch;
-mod details;
+mod causes;
 mod draw;
 mod drill;
+mod frame;
 mod header;
-mod past;
 mod screen;
+mod services;
 mod source;
 mod state;
 mod table;
@@ -15,6 +16,6 @@ mod views;
 mod waiting;
 
 pub use batch::{Format, print};
-pub use screen::{Sources, interact};
-pub use source::{Live, Replay};
+pub use screen::interact;
+pub use source::Live;
 pub use views::View;

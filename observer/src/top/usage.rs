@@ -1,9 +1,11 @@
 //! The figures of the tables of services and commands. The table of counters gives some, and the
 //! rest are worked out here.
 
-use super::table::{Cell, Column};
+use super::{
+    frame::{Command, Frame},
+    table::{Cell, Column},
+};
 use crate::{
-    analysis::frame::{Command, Frame},
     model::{
         Totals, Waits,
         counters::{self, Unit},

@@ -2,4 +2,5 @@
 
 mod events;
 mod requests;
+mod terminal;
 mod top;

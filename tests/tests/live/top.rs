@@ -1,6 +1,7 @@
 //! `observer top`.
 
-use observer_tests::{terminal::Terminal, *};
+use crate::terminal::Terminal;
+use observer_tests::*;
 use rustix::process::Signal;
 use std::{os::unix::process::CommandExt, process::Command};
 

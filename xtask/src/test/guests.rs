@@ -69,10 +69,7 @@ pub const GUESTS: &[Guest] = &[
     Guest {
         name: "capped",
         machine: Machine::new(Kernel::Linux6_12, Cgroups::V2),
-        suites: &[
-            ("hostile", &["eight_flamegraphs", "the_last_line", "long_chains"]),
-            ("history", &["an_oom_kill", "steps_of_the_clock", "a_frozen_disk"]),
-        ],
+        suites: &[("hostile", &["eight_flamegraphs", "the_last_line", "long_chains"])],
     },
     Guest {
         name: "hybrid",

@@ -1,5 +1,3 @@
-{{- /* An upgrade with --reuse-values does not get the defaults of new values. */ -}}
-{{- $history := mergeOverwrite (dict "enabled" true "hostPath" "/var/lib/observer-history") (.Values.history | default dict) -}}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -51,9 +49,6 @@ spec:
             {{- else }}
             - --no-profile
             {{- end }}
-            {{- if not $history.enabled }}
-            - --no-history
-            {{- end }}
             {{- range .Values.extraArgs }}
             - {{ quote . }}
             {{- end }}
@@ -96,9 +91,6 @@ spec:
             {{- if .Values.profile.enabled }}
             - {name: state, mountPath: /var/lib/observer}
             {{- end }}
-            {{- if $history.enabled }}
-            - {name: history, mountPath: /var/lib/observer/history}
-            {{- end }}
       volumes:
         - name: config
           configMap: {name: {{ include "observer.name" . }}}
@@ -117,9 +109,4 @@ spec:
         {{- if .Values.profile.enabled }}
         - name: state
           emptyDir: {}
-        {{- end }}
-        {{- if $history.enabled }}
-        # On the node, so that it outlives the pod.
-        - name: history
-          hostPath: {path: {{ quote $history.hostPath }}, type: DirectoryOrCreate}
         {{- end }}

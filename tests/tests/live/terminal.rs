@@ -1,6 +1,6 @@
 //! A program on a real pseudo-terminal, and the screen that its output draws.
 
-use crate::eventually;
+use observer_tests::eventually;
 use rustix::{
     process::{Pid, Signal},
     pty::{self, OpenptFlags},
