@@ -118,6 +118,7 @@ spec:
             - {name: cgroups, mountPath: /host/sys/fs/cgroup, readOnly: true}
             - {name: pods, mountPath: /host/var/log/pods, readOnly: true}
             - {name: containers, mountPath: /host/var/log/containers, readOnly: true}
+            - {name: history, mountPath: /var/lib/observer/history}
       volumes:
         - name: config
           configMap: {name: observer}
@@ -129,3 +130,6 @@ spec:
           hostPath: {path: /var/log/pods, type: Directory}
         - name: containers
           hostPath: {path: /var/log/containers, type: Directory}
+        # On the node, so that it outlives the pod.
+        - name: history
+          hostPath: {path: "/var/lib/observer-history", type: DirectoryOrCreate}

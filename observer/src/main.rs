@@ -1,23 +1,26 @@
 //! observer accounts for every process on a Linux host, by service and command.
 //!
 //! `source` reads the probes and the host's files, `naming` gives each process its labels, `ledger`
-//! sums the usage, and `export` renders the sums. `engine` carries values from one to the next.
+//! sums the usage, and `export` renders the sums, and `history` stores them. `engine` carries values from one to the next.
 //! `docs/architecture.md` has the whole picture.
 
 #![cfg_attr(fuzzing, no_main, expect(dead_code, reason = "the fuzzer has its own main"))]
 
+mod analysis;
 mod commands;
 mod config;
 mod engine;
 mod export;
 #[cfg(any(test, fuzzing))]
 mod fuzz;
+mod history;
 mod http;
 mod ledger;
 mod log;
 mod model;
 mod naming;
 mod profile;
+mod report;
 mod source;
 #[cfg(test)]
 mod testing;

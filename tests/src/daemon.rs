@@ -47,12 +47,15 @@ pub struct Daemon {
 
 impl Daemon {
     /// `serve` with `config` and `args`, on a free port. It is scoped to the sandbox, except in a
-    /// guest. The config is the sandbox's `observer.toml`.
+    /// guest. The config is the sandbox's `observer.toml`, and history goes to its `history`.
     pub fn command(sandbox: &Sandbox, config: &str, args: &[&str]) -> Command {
         let mut command = observer();
         command.arg("serve").arg("--config").arg(sandbox.write("observer.toml", config)).args(args);
         if !args.iter().any(|arg| arg.starts_with("--web.listen-address")) {
             command.arg("--web.listen-address=127.0.0.1:0");
+        }
+        if !args.iter().any(|arg| arg.starts_with("--history.directory")) {
+            command.arg("--history.directory").arg(sandbox.path("history"));
         }
         if !is_guest() && !args.contains(&"--cgroup") {
             command.args(["--cgroup", &sandbox.scope.path]);

@@ -11,6 +11,7 @@ pub mod peers;
 pub mod profile;
 pub mod sandbox;
 mod sever;
+pub mod terminal;
 pub mod truth;
 
 pub use daemon::Daemon;

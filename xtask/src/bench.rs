@@ -15,13 +15,15 @@ enum Part {
     Start,
     /// Scrapes with many label sets, processes or cgroups, and with ten times as many
     Scale,
+    /// CPU, memory and disk for history, and the time to read 14 days of it
+    History,
     /// Reported CPU by lifetime, beside process-exporter; redraws docs/accuracy.svg
     Accuracy,
 }
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// What to measure [default: all of it, in about five minutes]
+    /// What to measure [default: all of it, in about a quarter of an hour]
     parts: Vec<Part>,
 }
 
@@ -36,6 +38,7 @@ pub fn run(sh: &Shell, args: &Args) -> Result<()> {
         tools::unpack_deb(sh, "prometheus-process-exporter", folder)
     })?;
     let exporter = exporter.join("usr/bin/prometheus-process-exporter");
+    tools::apt_install(sh, &["sqlite3"])?;
     let mut command = build(sh)?;
     command.insert(0, format!("OBSERVER_PROCESS_EXPORTER={}", exporter.display()));
     let parts = if args.parts.is_empty() { Part::value_variants() } else { &args.parts };

@@ -24,6 +24,12 @@ profile:
   # Nodes need kernel.perf_event_paranoid at 2 or less, or else `privileged`.
   enabled: false
 
+history:
+  # Records what happened, for `observer report`. [history] in `config` sets its size: 1 GiB by default.
+  enabled: true
+  # A folder on each node. It stays when the chart is removed.
+  hostPath: /var/lib/observer-history
+
 details:
   # Grants the capabilities that [details] in `config` needs.
   enabled: false

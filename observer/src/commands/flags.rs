@@ -72,6 +72,16 @@ pub struct Probing {
 }
 
 impl Probing {
+    /// For a command that reads a daemon or history, where these flags would be ignored.
+    pub fn refuse_beside(&self, flag: &str) -> Result<(), Invalid> {
+        if self.cgroups.is_empty() && self.host.config.is_none() {
+            return Ok(());
+        }
+        Err(Invalid(format!(
+            "{flag} shows the daemon's own scope and names: drop --cgroup and --config"
+        )))
+    }
+
     pub fn engine_options(&self, config: Config) -> engine::Options {
         let probe = probe::Options {
             paths: self.host.paths(),
@@ -80,7 +90,13 @@ impl Probing {
             max_processes: self.max_processes,
             sample_ring_bytes: rustix::param::page_size() as u32,
         };
-        engine::Options { probe, config: Arc::new(config), is_daemon: false, finished: None }
+        engine::Options {
+            probe,
+            config: Arc::new(config),
+            is_daemon: false,
+            records: false,
+            finished: None,
+        }
     }
 }
 

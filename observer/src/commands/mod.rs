@@ -5,8 +5,10 @@ mod doctor;
 mod events;
 mod explain;
 mod flags;
+mod past;
 mod profile;
 mod reload;
+mod report;
 mod run;
 mod serve;
 mod stop;
@@ -33,12 +35,14 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Account for every process, and serve Prometheus metrics
+    /// Account for every process, record history, and serve Prometheus metrics
     Serve(serve::Args),
     /// Show what is using the host, including processes that are gone before the next refresh
     Top(Box<top::Args>),
-    /// Print a line for each process as it finishes
-    Events(events::Args),
+    /// Say what happened in a window of the past, from history
+    Report(Box<report::Args>),
+    /// Print a line for each process as it finishes, or for those that history kept
+    Events(Box<events::Args>),
     /// Run a command, then print what its whole process tree cost
     Run(run::Args),
     /// Profile on-CPU time: of the host, a service, a process or a command
@@ -72,6 +76,7 @@ pub fn run() -> Result<ExitCode> {
     match cli.command {
         Command::Serve(args) => serve::run(args)?,
         Command::Top(args) => top::run(&args)?,
+        Command::Report(args) => report::run(&args)?,
         Command::Events(args) => events::run(&args)?,
         Command::Run(args) => return run::run(&args),
         Command::Profile(args) => return profile::run(&args),

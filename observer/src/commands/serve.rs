@@ -2,17 +2,23 @@
 
 use super::{
     flags::{Probing, Sampling},
+    past,
     reload::Reloader,
 };
 use crate::{
     engine::{self, Handle},
+    history::Recorder,
     http, log,
     profile::{self, Profiler},
     source::capabilities::{self, Needs},
 };
 use anyhow::{Context, Result};
 use sd_notify::NotifyState;
-use std::{path::PathBuf, pin::pin, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    pin::pin,
+    time::Duration,
+};
 use tokio::{
     signal::unix::{SignalKind, signal},
     task::spawn_blocking,
@@ -37,6 +43,11 @@ pub struct Args {
     /// Serve on-CPU profiles under /debug. SIGUSR2 takes one even without this
     #[arg(long)]
     profile: bool,
+    /// Record no history, and serve none
+    #[arg(long)]
+    no_history: bool,
+    #[command(flatten)]
+    history: past::Folder,
     #[command(flatten)]
     probing: Probing,
     #[command(flatten)]
@@ -59,6 +70,8 @@ async fn serve(args: Args) -> Result<()> {
     let mut profile_signal = signal(SignalKind::user_defined2())?;
     let mut options = args.probing.engine_options(args.probing.host.load_config()?);
     options.is_daemon = true;
+    let history_folder = (!args.no_history).then(|| args.history.path());
+    options.records = history_folder.is_some();
     if !args.no_profile {
         options.probe.sample_ring_bytes = profile::ring_size(args.profile);
     }
@@ -73,19 +86,24 @@ async fn serve(args: Args) -> Result<()> {
     let listener = http::bind(&args.listen_address)?;
     let address = listener.local_addr()?;
     // After the bind, for a port below 1024, and before any thread is started.
-    drop_capabilities(&options, !args.no_profile);
+    drop_capabilities(&options, !args.no_profile, history_folder.as_deref());
     log::start_writing();
     // Not sooner: a handler would keep these signals from ending a start that a file has blocked.
     let mut stop = pin!(stop_signal()?);
     let shared = http::Shared::new();
     let debug = profile::router(args.profile.then(|| profiles.clone()));
-    http::server::spawn(listener, gate, http::router(shared.clone()).merge(debug))?;
+    http::server::spawn(
+        listener,
+        gate,
+        http::router(shared.clone(), history_folder.clone()).merge(debug),
+    )?;
 
     let engine = tokio::select! {
         started = spawn_blocking(move || engine::start(options)) => started??,
         () = &mut stop => return Ok(()),
     };
     profiles.attach(Profiler::new(&engine, args.sampling.reads(&args.probing)));
+    let recorder = history_folder.map(|folder| Recorder::start(&engine, &folder)).transpose()?;
     let engine = shared.engine.get_or_init(|| engine);
     tracing::info!("ready: metrics are at {scheme}://{address}/metrics");
     notify(NotifyState::Ready);
@@ -109,7 +127,11 @@ async fn serve(args: Args) -> Result<()> {
     let engine = engine.clone();
     let flush = move || {
         profiles.stop();
-        engine.stop(STOP_PATIENCE)
+        let (_, last) = engine.stop_recording(STOP_PATIENCE)?;
+        if let Some(recorder) = recorder {
+            recorder.finish(last);
+        }
+        anyhow::Ok(())
     };
     spawn_blocking(flush).await?.context("flushing")?;
     tracing::info!("stopped");
@@ -150,12 +172,13 @@ async fn watch(engine: &Handle) -> Result<()> {
     }
 }
 
-fn drop_capabilities(options: &engine::Options, profiles: bool) {
+fn drop_capabilities(options: &engine::Options, profiles: bool, history_folder: Option<&Path>) {
     let config = &options.config;
     let request_log = config.requests.as_ref().map(|requests| &*requests.output);
     let profile_folder = profiles.then_some(&*config.profile.directory);
     let procfs = &options.probe.paths.procfs;
-    let needs = Needs::new(procfs, request_log, profile_folder, config.details.is_some());
+    let needs =
+        Needs::new(procfs, request_log, [profile_folder, history_folder], config.details.is_some());
     match needs.drop_the_rest() {
         Ok(kept) => tracing::debug!("keeping {}", capabilities::names(kept)),
         Err(error) => tracing::warn!("cannot drop the capabilities that are not needed: {error:#}"),

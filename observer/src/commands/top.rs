@@ -1,11 +1,13 @@
-//! `observer top`: a live view.
+//! `observer top`: a live view, or one of the past.
 
-use super::flags::{self, Probing};
+use super::{
+    flags::{self, Probing},
+    past,
+};
 use crate::{
     engine::{self, Freshness},
-    http::client::{self, Client},
     model::Invalid,
-    top::{self, Format, Live, View},
+    top::{self, Format, Live, Replay, Sources, View},
 };
 use anyhow::{Result, bail};
 use std::{
@@ -34,8 +36,11 @@ pub struct Args {
     /// The table to show [default: services, or commands for plain text]
     #[arg(long)]
     view: Option<View>,
+    /// Show history at this time: 03:00, "2026-12-26 03:00", RFC 3339, @SECONDS or an age such as 10m
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
+    at: Option<String>,
     #[command(flatten)]
-    client: client::Args,
+    place: past::Place,
     #[command(flatten)]
     probing: Probing,
 }
@@ -44,30 +49,40 @@ pub fn run(args: &Args) -> Result<()> {
     if !DELAYS.contains(&args.delay) {
         bail!(Invalid("-d is out of range: give from 0.1 seconds to a day".into()));
     }
-    let source = if args.client.connect.is_some() {
-        if !args.probing.cgroups.is_empty() || args.probing.host.config.is_some() {
-            bail!(Invalid(
-                "--connect shows the daemon's own scope and names: drop --cgroup and --config"
-                    .into()
-            ));
-        }
-        let client = Client::new(&args.client)?;
-        Live::start(move || client.snapshot().map(Arc::new))?
+    let start_ns = args.at.as_deref().map(|at| past::clock().parse(at)).transpose()?;
+    let sources = if start_ns.is_some() {
+        args.probing.refuse_beside("--at")?;
+        Sources { live: None, archive: Some(args.place.archive()?), start_ns }
+    } else if args.place.folder.directory.is_some() {
+        bail!(Invalid("--history.directory needs a time: add --at, such as --at 10m".into()));
+    } else if let Some(client) = args.place.daemon()? {
+        args.probing.refuse_beside("--connect")?;
+        let archive = Box::new(client.clone());
+        let live = Live::start(move || client.snapshot().map(Arc::new))?;
+        Sources { live: Some(Box::new(live)), archive: Some(archive), start_ns }
     } else {
         let engine = engine::start(args.probing.engine_options(args.probing.host.load_config()?))?;
-        Live::start(move || engine.snapshot(Freshness::Live))?
+        Sources {
+            live: Some(Box::new(Live::start(move || engine.snapshot(Freshness::Live))?)),
+            ..<_>::default()
+        }
     };
 
     let is_dumb = std::env::var_os("TERM").is_some_and(|term| term == "dumb");
-    if args.batch || args.json || is_dumb || !io::stdout().is_terminal() {
-        let format = if args.json {
-            Format::Json
-        } else {
-            Format::Text(args.view.unwrap_or(View::Commands))
-        };
-        let stop = super::stop::requests()?;
-        top::print(source, (args.delay, args.iterations), format, &stop, &mut io::stdout())
-    } else {
-        top::interact(source, args.delay, args.iterations, args.view.unwrap_or_default())
+    if io::stdout().is_terminal() && !(args.batch || args.json || is_dumb) {
+        return top::interact(sources, args.delay, args.iterations, args.view.unwrap_or_default());
+    }
+    let format =
+        if args.json { Format::Json } else { Format::Text(args.view.unwrap_or(View::Commands)) };
+    let (stop, output) = (super::stop::requests()?, &mut io::stdout());
+    match sources {
+        Sources { live: Some(live), .. } => {
+            top::print(live, (args.delay, args.iterations), format, &stop, output)
+        }
+        Sources { archive: Some(archive), start_ns: Some(start_ns), .. } => {
+            let replay = Box::new(Replay::new(archive, start_ns));
+            top::print(replay, (Duration::ZERO, args.iterations.or(Some(1))), format, &stop, output)
+        }
+        Sources { .. } => Ok(()),
     }
 }

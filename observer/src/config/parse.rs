@@ -141,6 +141,9 @@ mod tests {
             ("[[field]]\nname = 'a'\ncmdline = 'x'", 3, "needs one"),
             ("[[label]]\nname='a'\nenv='A'\n[[field]]\nname='a'\nenv='B'", 4, "rename one"),
             ("[requests]\nformat = 'jsn'", 2, "did you mean `json`?"),
+            ("[history]\ninterval = '100ms'", 2, "from \"1s\""),
+            ("[history]\nmax_size = 100", 2, "--no-history"),
+            ("[history]\nmax_age = '0s'", 2, "--no-history"),
             ("[histogram.duration]\nbuckets = [2, 1]", 2, "rising order"),
         ] {
             let message = error(source);

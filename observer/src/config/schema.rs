@@ -2,7 +2,7 @@
 
 use super::values::{
     Basename, Buckets, Capture, EnvName, KeyName, Pattern, User, at_least, duration, frequency,
-    nonempty, profile_memory, profile_size,
+    history_age, history_interval, history_size, nonempty, profile_memory, profile_size,
 };
 use crate::model::{Name, SeriesLimits, nanos};
 use bytesize::ByteSize;
@@ -26,6 +26,7 @@ pub struct Config {
     pub requests: Option<Requests>,
     pub histogram: Histograms,
     pub details: Option<Details>,
+    pub history: History,
     pub profile: Profile,
 }
 
@@ -236,6 +237,8 @@ pub struct Requests {
     pub max_open: usize,
     #[serde(deserialize_with = "duration")]
     pub summary_interval: Duration,
+    /// Let request ids leave the host over HTTP.
+    pub serve_ids: bool,
 }
 
 impl Default for Requests {
@@ -250,6 +253,7 @@ impl Default for Requests {
             max_lines_per_second: 0,
             max_open: 10_000,
             summary_interval: Duration::from_mins(1),
+            serve_ids: false,
         }
     }
 }
@@ -259,6 +263,33 @@ impl Default for Requests {
 pub enum LogFormat {
     Json,
     Logfmt,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct History {
+    #[serde(deserialize_with = "history_interval")]
+    pub interval: Duration,
+    #[serde(deserialize_with = "history_size")]
+    pub max_size: ByteSize,
+    #[serde(deserialize_with = "history_age")]
+    pub max_age: Duration,
+    /// Store the arguments of the processes that are kept.
+    pub args: bool,
+    /// Let those leave the host over HTTP.
+    pub serve_args: bool,
+}
+
+impl Default for History {
+    fn default() -> Self {
+        Self {
+            interval: Duration::from_secs(10),
+            max_size: ByteSize::gib(1),
+            max_age: Duration::from_hours(14 * 24),
+            args: false,
+            serve_args: false,
+        }
+    }
 }
 
 #[derive(Clone, Debug, Deserialize)]

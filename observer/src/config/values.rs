@@ -41,6 +41,22 @@ pub fn profile_memory<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Byte
     size.map(Some).ok_or_else(|| D::Error::custom("use a size from \"128MiB\" to \"64GiB\""))
 }
 
+pub fn history_interval<'de, D: Deserializer<'de>>(input: D) -> Result<Duration, D::Error> {
+    let allowed = Duration::from_secs(1)..=Duration::from_mins(10);
+    let interval = Some(duration(input)?).filter(|interval| allowed.contains(interval));
+    interval.ok_or_else(|| D::Error::custom("use an interval from \"1s\" to \"10m\""))
+}
+
+pub fn history_size<'de, D: Deserializer<'de>>(input: D) -> Result<ByteSize, D::Error> {
+    let size = Some(size(input)?).filter(|size| size.0 >= 256_000);
+    size.ok_or_else(|| D::Error::custom("use \"256KiB\" or more; --no-history turns history off"))
+}
+
+pub fn history_age<'de, D: Deserializer<'de>>(input: D) -> Result<Duration, D::Error> {
+    let age = Some(duration(input)?).filter(|age| age.as_secs() > 0);
+    age.ok_or_else(|| D::Error::custom("use \"1s\" or more; --no-history turns history off"))
+}
+
 pub fn at_least<'de, D: Deserializer<'de>, const MIN: usize>(input: D) -> Result<usize, D::Error> {
     const MAX: usize = 1_000_000;
     let value = Value::deserialize(input)?;

@@ -4,7 +4,10 @@
 use crate::{
     config::Config,
     ledger::{Credit, Ledger, Member, OverflowSums, Processes, REPORT_WAIT_NS},
-    model::{Accounts, Event, Finished, Labels, Limit, Question, RequestRecord, SECOND_NS},
+    model::{
+        Accounts, Event, Labels, Limit, Period, ProcessRow, Question, RequestRecord, SECOND_NS,
+        Tail,
+    },
     naming::{Namer, Owners, Pending},
 };
 use observer_common::{Command, Key, Origin, Reading, flag};
@@ -28,6 +31,8 @@ pub struct Settings {
     pub logs_requests: bool,
     /// Ask for what `[details]` selects, if the config has that.
     pub reads_details: bool,
+    /// Gather intervals for history.
+    pub records: bool,
     /// Hand over each process as it finishes.
     pub streams_finished: bool,
 }
@@ -43,7 +48,7 @@ pub struct Core {
     unnamed: Vec<Credit>,
     /// Each with the time of its exec.
     untimed: Vec<(Origin, u64)>,
-    finished: Vec<Finished>,
+    finished: Vec<ProcessRow>,
     requests_reviewed_ns: u64,
 }
 
@@ -54,6 +59,9 @@ impl Core {
         let max_text_bytes = MAX_TEXT_BYTES * if settings.streams_finished { 8 } else { 1 };
         let mut ledger = Ledger::default();
         ledger.configure(config.clone(), settings.logs_requests, now_ns);
+        if settings.records {
+            ledger.start_recording(now_ns);
+        }
         Self {
             settings,
             wants_details: settings.reads_details && config.details.is_some(),
@@ -189,8 +197,10 @@ impl Core {
             };
             let _ = owners.review(origin, namer);
             ledger.add(&credit, &identity, || namer.is_topmost(origin, &identity), now_ns);
-            if let Some(process) = credit.finished.filter(|_| self.settings.streams_finished) {
-                self.finished.push(namer.describe(origin, *process, identity));
+            if let Some(process) = credit.finished {
+                let row = namer.describe(origin, *process, identity);
+                self.finished.extend(self.settings.streams_finished.then(|| row.clone()));
+                ledger.list_finished(row);
             }
         }
         self.processes.credits.shrink_to(4096);
@@ -223,7 +233,7 @@ impl Core {
         let named = running.filter_map(|(origin, process, _)| {
             let identity = self.namer.identity(origin).ok()?;
             let _ = self.owners.review(origin, &mut self.namer);
-            Some((identity, process))
+            Some(self.namer.describe(origin, process, identity))
         });
         self.ledger.count_running(named, now_ns);
         self.ask_for_details(now_ns);
@@ -245,7 +255,7 @@ impl Core {
         self.namer.questions.pop_front()
     }
 
-    pub fn take_finished(&mut self) -> Vec<Finished> {
+    pub fn take_finished(&mut self) -> Vec<ProcessRow> {
         std::mem::take(&mut self.finished)
     }
 
@@ -264,6 +274,21 @@ impl Core {
     /// As of the last [`Self::catch_up`].
     pub fn accounts(&self, now_ns: u64) -> Accounts {
         self.ledger.accounts(now_ns)
+    }
+
+    /// The ledger's part of the interval of history that ends now. Call it after [`Self::catch_up`].
+    pub fn take_interval(&mut self, now_ns: u64) -> Option<Period> {
+        let running = self.processes.open(now_ns).filter(|(.., is_running)| *is_running);
+        let named = running.filter_map(|(origin, process, _)| {
+            let identity = self.namer.identity(origin).ok()?;
+            Some(self.namer.describe(origin, process, identity))
+        });
+        self.ledger.take_interval(named, now_ns)
+    }
+
+    /// The processes that have finished since the first `seen`.
+    pub fn tail(&mut self, seen: Option<u64>, now_ns: u64) -> Tail {
+        self.ledger.exits.tail(seen, now_ns)
     }
 
     /// Processes that were closed without a final reading.
@@ -300,7 +325,9 @@ impl Core {
 
     /// Whether someone is waiting for each process as it finishes.
     fn is_streaming(&self) -> bool {
-        self.settings.streams_finished || self.ledger.requests.has_open()
+        self.settings.streams_finished
+            || self.ledger.requests.has_open()
+            || self.ledger.exits.is_tailed()
     }
 
     /// Whether a log is streaming or a name is awaited, so that it should advance often.

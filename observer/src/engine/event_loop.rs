@@ -2,11 +2,11 @@
 
 use super::{
     core::Core,
-    mailbox::{Freshness, Inbox, Message, Reload, Report},
+    mailbox::{Freshness, Inbox, Interval, Message, Reload, Report},
 };
 use crate::{
     export::requests::RequestLog,
-    model::{Event, Finished, Health, MILLISECOND_NS as MS, SECOND_NS},
+    model::{Event, Health, MILLISECOND_NS as MS, ProcessRow, SECOND_NS},
     source::{Sources, clock, memory},
 };
 use anyhow::Result;
@@ -22,7 +22,7 @@ const SWEEP_SHARE: u64 = 100;
 pub struct Outputs {
     /// `None` outside the daemon.
     pub request_log: Option<RequestLog>,
-    pub finished: Option<SyncSender<Finished>>,
+    pub finished: Option<SyncSender<ProcessRow>>,
 }
 
 pub struct Engine {
@@ -70,7 +70,7 @@ impl Engine {
             self.drain(false);
             while let Some(message) = self.inbox.next() {
                 if let Message::Stop { patience_ns, reply } = message {
-                    let last = self.stop(patience_ns);
+                    let last = (self.stop(patience_ns), self.interval());
                     drop(self);
                     let _ = reply.send(last);
                     return;
@@ -181,6 +181,16 @@ impl Engine {
                 self.step(Core::catch_up);
                 let _ = reply.send(self.report());
             }
+            Message::Interval { reply } => {
+                self.drain(true);
+                self.sweep_if_older(self.sweep_gap_ns() / 10);
+                self.step(Core::catch_up);
+                let _ = reply.send(self.interval());
+            }
+            Message::Tail { seen, reply } => {
+                self.step(Core::advance);
+                let _ = reply.send(self.core.tail(seen, clock::now_ns()));
+            }
             Message::Labels { origins, may_guess, reply } => {
                 self.drain(true);
                 let now_ns = clock::now_ns();
@@ -233,6 +243,15 @@ impl Engine {
     }
 
     fn report(&self) -> Report {
+        Report { accounts: self.core.accounts(clock::now_ns()), health: self.health() }
+    }
+
+    fn interval(&mut self) -> Option<Interval> {
+        let time_ns = clock::now_ns();
+        Some(Interval { time_ns, period: self.core.take_interval(time_ns)?, health: self.health() })
+    }
+
+    fn health(&self) -> Health {
         let mut health = Health { losses: self.sources.probes.losses(), ..Health::default() };
         health.losses.insert("final_missed".into(), self.core.finals_missed());
         health.losses.extend((self.unread > 0).then(|| ("slow_reader".into(), self.unread)));
@@ -242,7 +261,7 @@ impl Engine {
         if let Some(log) = &self.outputs.request_log {
             log.add_health(self.core.requests_closed_early(), &mut health);
         }
-        Report { accounts: self.core.accounts(clock::now_ns()), health }
+        health
     }
 
     /// Waits up to `patience_ns` for the final readings of processes that have exited.

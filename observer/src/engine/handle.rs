@@ -1,15 +1,19 @@
 //! How other threads use the engine. Every call blocks, briefly.
 
-use super::mailbox::{Freshness, Mailbox, Message, Reload, Report};
+use super::mailbox::{Freshness, Interval, Mailbox, Message, Reload, Report};
 use crate::{
-    config,
-    model::{Event, Fetches, Host, Labels, ProfileCounts, Snapshot, Waits, limits, nanos},
+    config::Config,
+    model::{
+        Event, Fetches, Host, Labels, ProcessRow, ProfileCounts, Snapshot, Tail, Waits, limits,
+        nanos,
+    },
     source::{
         cgroups::{CgroupReport, CgroupWorker},
         clock,
         delays::DelayAccounting,
         probe::{self, SharedEbpf},
         procfs,
+        users::UserNames,
     },
 };
 use anyhow::{Context, Result};
@@ -17,6 +21,7 @@ use observer_common::Origin;
 use std::{
     sync::{
         Arc, Mutex, MutexGuard, PoisonError,
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
         mpsc::{self, Sender},
     },
     time::{Duration, Instant},
@@ -24,14 +29,24 @@ use std::{
 
 const ENGINE_PATIENCE: Duration = Duration::from_secs(60);
 
+/// The recorder keeps it up to date.
+#[derive(Default)]
+pub struct HistoryHealth {
+    pub is_down: AtomicBool,
+    pub dropped_intervals: AtomicU64,
+}
+
 #[derive(Clone)]
 pub struct Handle {
     pub(super) mailbox: Mailbox,
     pub(super) cgroups: CgroupWorker,
     pub(super) delays: Arc<DelayAccounting>,
-    pub(super) host: Host,
-    pub(super) started_ns: u64,
-    pub(super) series: Arc<Mutex<config::Series>>,
+    pub host: Host,
+    pub started_ns: u64,
+    pub(super) config: Arc<Mutex<Arc<Config>>>,
+    pub(super) users: Arc<Mutex<UserNames>>,
+    /// `None` unless it records.
+    pub history: Option<Arc<HistoryHealth>>,
     pub(super) profile_counts: Arc<Mutex<ProfileCounts>>,
     /// What the probes were loaded with.
     pub options: Arc<probe::Options>,
@@ -46,9 +61,31 @@ impl Handle {
         answer.recv_timeout(ENGINE_PATIENCE).ok().context("accounting has stopped")
     }
 
-    /// `[series]` of the config in force.
-    pub fn series(&self) -> config::Series {
-        *self.series.lock().unwrap_or_else(PoisonError::into_inner)
+    /// The one in force.
+    pub fn config(&self) -> Arc<Config> {
+        self.config.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    pub fn name_users<'a>(&self, rows: impl Iterator<Item = &'a mut ProcessRow>) {
+        self.users.lock().unwrap_or_else(PoisonError::into_inner).fill(rows.collect());
+    }
+
+    /// The pressure and the quotas, since the observer started, for the figures of `time_ns`.
+    pub fn cgroups(&self, time_ns: u64) -> CgroupReport {
+        self.cgroups.report(time_ns)
+    }
+
+    /// Ends an interval of history, and begins the next.
+    pub fn interval(&self) -> Result<Interval> {
+        self.call(|reply| Message::Interval { reply })?.context("history is off")
+    }
+
+    /// The processes that have finished since the first `seen`, with times on the wall clock.
+    pub fn tail(&self, seen: Option<u64>) -> Result<Tail> {
+        let mut tail = self.call(|reply| Message::Tail { seen, reply })?;
+        tail.exits.iter_mut().for_each(|row| row.process.retime(clock::unix_ns));
+        self.name_users(tail.exits.iter_mut());
+        Ok(Tail { started_ns: self.started_ns, waits: self.delays.last_seen(), ..tail })
     }
 
     pub fn profile_counts(&self) -> MutexGuard<'_, ProfileCounts> {
@@ -67,9 +104,17 @@ impl Handle {
 
     /// Adds what files say to the engine's figures, on the caller's thread.
     pub fn snapshot(&self, freshness: Freshness) -> Result<Arc<Snapshot>> {
-        let Report { accounts, mut health } = self.report(freshness)?;
+        let Report { mut accounts, mut health } = self.report(freshness)?;
+        // Metrics have no single processes.
+        if matches!(freshness, Freshness::Live) {
+            self.name_users(accounts.processes.iter_mut().chain(&mut accounts.exits));
+        }
+        if let Some(history) = &self.history {
+            health.collectors.insert("history".into(), !history.is_down.load(Relaxed));
+            health.losses.insert("history_dropped".into(), history.dropped_intervals.load(Relaxed));
+        }
         let host_cpu = procfs::host_cpu(&self.options.paths.procfs);
-        let CgroupReport { pressure, quotas } = self.cgroups.report(accounts.time_ns);
+        let CgroupReport { pressure, quotas } = self.cgroups(accounts.time_ns);
         health.collectors.insert("pressure".into(), pressure.is_some());
         Ok(Arc::new(Snapshot {
             version: Snapshot::VERSION,
@@ -107,10 +152,10 @@ impl Handle {
 
     /// Applies a new config, or on an error keeps the old one. Counters are kept.
     pub fn reload(&self, reload: Reload) -> Result<()> {
-        let series = reload.config.series;
+        let config = reload.config.clone();
         self.call(|reply| Message::Reload { reload, reply })??;
-        *self.series.lock().unwrap_or_else(PoisonError::into_inner) = series;
-        self.cgroups.set_limits(series.limits());
+        self.cgroups.set_limits(config.series.limits());
+        *self.config.lock().unwrap_or_else(PoisonError::into_inner) = config;
         Ok(())
     }
 
@@ -122,6 +167,11 @@ impl Handle {
     /// Waits up to `patience` for the teardown of processes that have exited, flushes the request
     /// log and returns the last totals.
     pub fn stop(&self, patience: Duration) -> Result<Report> {
+        Ok(self.stop_recording(patience)?.0)
+    }
+
+    /// The same, with the last interval of history.
+    pub fn stop_recording(&self, patience: Duration) -> Result<(Report, Option<Interval>)> {
         self.call(|reply| Message::Stop { patience_ns: nanos(patience), reply })
     }
 }

@@ -3,7 +3,7 @@
 use crate::{
     config::Config,
     export::requests::Output,
-    model::{Accounts, Event, Health, Labels},
+    model::{Accounts, Event, Health, Labels, Period, Tail},
 };
 use anyhow::Result;
 use observer_common::Origin;
@@ -36,6 +36,14 @@ pub struct Report {
     pub health: Health,
 }
 
+/// The engine's part of an interval of history.
+pub struct Interval {
+    /// When it ended. This and the times in `period` are on the monotonic clock.
+    pub time_ns: u64,
+    pub period: Period,
+    pub health: Health,
+}
+
 pub struct Reload {
     pub config: Arc<Config>,
     /// That of `config`, if it has one. The engine opens no file itself.
@@ -51,6 +59,13 @@ pub enum Message {
         freshness: Freshness,
         reply: Sender<Report>,
     },
+    Interval {
+        reply: Sender<Option<Interval>>,
+    },
+    Tail {
+        seen: Option<u64>,
+        reply: Sender<Tail>,
+    },
     Labels {
         origins: Vec<Origin>,
         may_guess: bool,
@@ -65,7 +80,7 @@ pub enum Message {
     },
     Stop {
         patience_ns: u64,
-        reply: Sender<Report>,
+        reply: Sender<(Report, Option<Interval>)>,
     },
 }
 

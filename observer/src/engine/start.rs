@@ -9,7 +9,7 @@ use super::{
 use crate::{
     config::Config,
     export::requests::RequestLog,
-    model::Finished,
+    model::ProcessRow,
     source::{
         Sources,
         cgroups::CgroupWorker,
@@ -17,6 +17,7 @@ use crate::{
         delays::DelayAccounting,
         machine, memory,
         probe::{self, Probes},
+        users::UserNames,
     },
 };
 use anyhow::Result;
@@ -33,13 +34,15 @@ pub struct Options {
     pub config: Arc<Config>,
     /// Write the request log and read `[details]`, if the config has them.
     pub is_daemon: bool,
+    /// Gather intervals for history, which someone must then take.
+    pub records: bool,
     /// Gets every process as it finishes. One that does not fit is counted as lost.
-    pub finished: Option<SyncSender<Finished>>,
+    pub finished: Option<SyncSender<ProcessRow>>,
 }
 
 /// From its return on, every process is counted.
 pub fn start(options: Options) -> Result<Handle> {
-    let Options { probe, config, is_daemon, finished } = options;
+    let Options { probe, config, is_daemon, records, finished } = options;
     let request_log = is_daemon.then(|| RequestLog::open(&config)).transpose()?;
     // First, so that it reads every cgroup's baseline while the probes load.
     let cgroups = CgroupWorker::start(&probe.paths, &probe.cgroups, config.series.limits())?;
@@ -51,6 +54,7 @@ pub fn start(options: Options) -> Result<Handle> {
         max_processes: (probe.max_processes as usize / 4 * 5).max(MIN_TRACKED),
         logs_requests: is_daemon,
         reads_details: is_daemon,
+        records,
         streams_finished: finished.is_some(),
     };
     let handle = Handle {
@@ -59,7 +63,9 @@ pub fn start(options: Options) -> Result<Handle> {
         delays: delays.clone(),
         host: machine::identify(&probe.paths),
         started_ns: probes.started_ns,
-        series: Arc::new(Mutex::new(config.series)),
+        config: Arc::new(Mutex::new(config.clone())),
+        users: Arc::new(Mutex::new(UserNames::new(&probe.paths.rootfs))),
+        history: records.then(Arc::default),
         profile_counts: Arc::default(),
         options: Arc::new(probe),
         ebpf: probes.ebpf.clone(),

@@ -2,21 +2,24 @@
 
 use super::{mask::masked, rows};
 use crate::{
-    model::{Finished, Labels, Name, Waits},
-    source::clock,
+    model::{Labels, Name, ProcessRow, Waits},
     text,
 };
 use serde::Serialize;
 use std::collections::BTreeMap;
 
 #[derive(Serialize)]
-struct Object<'a> {
+pub struct Object<'a> {
     time: String,
     pid: u32,
     ppid: u32,
     #[serde(flatten)]
     labels: &'a Labels,
     parent_cmd: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    uid: Option<u32>,
+    #[serde(skip_serializing_if = "str::is_empty")]
+    user: &'a str,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     fields: &'a BTreeMap<Name, Name>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -36,6 +39,8 @@ pub struct Printer {
     pub json: bool,
     pub with_args: bool,
     pub waits: Waits,
+    /// For history, whose times are asked for in the local zone, and may be days old.
+    pub with_dates: bool,
 }
 
 impl Printer {
@@ -46,8 +51,9 @@ impl Printer {
         let waits = [(self.waits.cpu, cpu_wait), (self.waits.io, io_wait)].into_iter();
         let waits: String =
             waits.filter(|(is_known, _)| *is_known).map(|(_, it)| format!(" {it:>6}")).collect();
+        let width = if self.with_dates { 23 } else { 13 };
         format!(
-            "{time:<13} {pid:>7} {ppid:>7} {service} {parent} {status:<8} {cpu:>6}{waits} {real:>6} {peak:>5} {command}\n"
+            "{time:<width$} {pid:>7} {ppid:>7} {service} {parent} {status:<8} {cpu:>6}{waits} {real:>6} {peak:>5} {command}\n"
         )
     }
 
@@ -59,32 +65,46 @@ impl Printer {
         if self.json { String::new() } else { self.columns(titles) }
     }
 
-    pub fn line(&self, finished: &Finished) -> String {
-        let Finished { process, identity, parent_cmd, args } = finished;
+    /// Its times are on the wall clock. For one that is running, `outcome` says so.
+    pub fn object<'a>(&self, row: &'a ProcessRow) -> Object<'a> {
+        let ProcessRow { process, identity, .. } = row;
+        let peak_bytes = Some(process.memory_bytes()).filter(|bytes| *bytes > 0);
+        Object {
+            time: text::timestamp(row.end_ns()),
+            pid: process.pid,
+            ppid: process.ppid,
+            labels: &identity.labels,
+            parent_cmd: &row.parent_cmd,
+            uid: row.uid,
+            user: &row.user,
+            fields: &identity.fields,
+            correlation_id: identity.request_id.as_deref(),
+            outcome: process
+                .exit
+                .map_or("running", |exit| crate::model::OUTCOMES[exit.outcome() as usize]),
+            exit_code: process.exit.and_then(|exit| exit.code()),
+            signal: process.exit.and_then(|exit| exit.signal()),
+            usage: rows::Usage::new(&process.usage, peak_bytes, self.waits),
+            args: self.with_args.then(|| masked(&row.args)),
+        }
+    }
+
+    /// Its times are on the wall clock.
+    pub fn line(&self, finished: &ProcessRow) -> String {
+        let ProcessRow { process, identity, parent_cmd, args, .. } = finished;
         let Some(exit) = process.exit else { return String::new() };
-        let time = text::timestamp(clock::unix_ns(exit.time_ns));
+        if self.json {
+            return text::json(&self.object(finished)) + "\n";
+        }
+        let time = match self.with_dates {
+            true => text::times::local(exit.time_ns, "%F %T%.3f"),
+            false => text::timestamp(exit.time_ns).split_off(11),
+        };
         let peak_bytes = Some(process.peak_bytes).filter(|bytes| *bytes > 0);
         let args = self.with_args.then(|| masked(args));
-        if self.json {
-            let object = Object {
-                time,
-                pid: process.pid,
-                ppid: process.ppid,
-                labels: &identity.labels,
-                parent_cmd,
-                fields: &identity.fields,
-                correlation_id: identity.request_id.as_deref(),
-                outcome: crate::model::OUTCOMES[exit.outcome() as usize],
-                exit_code: exit.code(),
-                signal: exit.signal(),
-                usage: rows::Usage::new(&process.usage, peak_bytes, self.waits),
-                args,
-            };
-            return text::json(&object) + "\n";
-        }
         let whole = args.filter(|args| !args.is_empty()).map(|args| text::command_line(&args));
         self.columns([
-            &time[11..],
+            &time,
             &process.pid.to_string(),
             &process.ppid.to_string(),
             &identity.labels.service.service_name,

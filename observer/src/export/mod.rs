@@ -1,6 +1,8 @@
 //! Renders snapshots and finished processes: as metrics, as JSON and as log lines.
 
+pub mod disclosure;
 pub mod events;
+pub mod frame;
 pub mod mask;
 pub mod metrics;
 pub mod requests;

@@ -3,6 +3,7 @@
 pub mod agent;
 pub mod client;
 mod connections;
+mod history;
 mod page;
 mod pem;
 mod routes;

@@ -1,9 +1,10 @@
 //! What each path answers.
 
-use super::{Gate, page, turns::Turns};
+use super::{Gate, history, page, turns::Turns};
 use crate::{
     engine::{Freshness, Handle},
     export::{
+        disclosure::Disclosure,
         metrics::{self, Fetch},
         scrapers::{Reader, Readers},
         wire,
@@ -20,6 +21,7 @@ use axum::{
 use std::{
     hash::{DefaultHasher, Hash, Hasher},
     net::SocketAddr,
+    path::PathBuf,
     sync::{Arc, Mutex, OnceLock, PoisonError},
 };
 
@@ -30,7 +32,7 @@ pub const PROBE_PATHS: [&str; 2] = [HEALTHY, READY];
 
 pub struct Shared {
     /// Set once the probes are attached and the baselines are taken.
-    pub engine: OnceLock<Handle>,
+    pub engine: Arc<OnceLock<Handle>>,
     readers: Mutex<Readers>,
     rendering: Turns,
     pinging: Turns,
@@ -39,7 +41,7 @@ pub struct Shared {
 impl Shared {
     pub fn new() -> Arc<Self> {
         Arc::new(Self {
-            engine: OnceLock::new(),
+            engine: Arc::default(),
             readers: Mutex::default(),
             rendering: Turns::new(),
             pinging: Turns::new(),
@@ -53,11 +55,13 @@ impl Shared {
         // Later than any change that is in the snapshot.
         let new_after_ns = readers.visit(reader, time_ns + 1);
         engine.note_fetches(readers.fetches());
-        if engine.series().first_zero { new_after_ns } else { u64::MAX }
+        if engine.config().series.first_zero { new_after_ns } else { u64::MAX }
     }
 }
 
-pub fn router(shared: Arc<Shared>) -> Router {
+/// `history_folder` is `None` with `--no-history`.
+pub fn router(shared: Arc<Shared>, history_folder: Option<PathBuf>) -> Router {
+    let history = history::router(shared.engine.clone(), history_folder);
     Router::new()
         .route("/", get(Html(include_str!("landing.html"))))
         .route("/metrics", get(metrics))
@@ -66,6 +70,7 @@ pub fn router(shared: Arc<Shared>) -> Router {
         .route(READY, get(ready))
         .fallback((StatusCode::NOT_FOUND, "no such page: see /\n"))
         .with_state(shared)
+        .merge(history)
 }
 
 fn unavailable(why: impl std::fmt::Display) -> Response {
@@ -121,7 +126,10 @@ async fn snapshot(
 ) -> Response {
     let gzip = page::accepts_gzip(&headers);
     let work = move |engine: Handle| {
-        let snapshot = wire::Snapshot::from(&*engine.snapshot(Freshness::Live)?);
+        let snapshot = wire::Snapshot::new(
+            &*engine.snapshot(Freshness::Live)?,
+            Disclosure::of(&engine.config()),
+        );
         page::render("application/json", gzip, |page| Ok(serde_json::to_writer(page, &snapshot)?))
     };
     respond(&shared, peer, Reader::Other, work).await

@@ -2,6 +2,8 @@
 
 use super::{
     details::LatestDetails,
+    exits::RecentExits,
+    keeper::Keeper,
     prepare::Prepare,
     processes::Credit,
     ranking::Rankings,
@@ -10,23 +12,32 @@ use super::{
 };
 use crate::{
     config::Config,
-    model::{Accounts, Fetches, Identity, Process, ProcessRow},
+    model::{Accounts, Fetches, FieldRanking, Identity, Kept, Period, ProcessRow},
 };
-use std::{cmp::Reverse, collections::VecDeque, sync::Arc};
+use std::{cmp::Reverse, sync::Arc};
 
-const RECENT_EXITS: usize = 200;
 const LISTED_PROCESSES: usize = 2000;
+/// The values of each field in a snapshot, and in an interval of history.
+const LISTED_VALUES: usize = 100;
+const KEPT_VALUES: usize = 20;
+
+/// What is gathered for history's next interval, besides the series' own rises.
+struct Recording {
+    keeper: Keeper,
+    rankings: Rankings,
+}
 
 #[derive(Default)]
 pub struct Ledger {
     pub prepare: Prepare,
     pub requests: Requests,
     pub details: LatestDetails,
+    pub exits: RecentExits,
     pub fetches: Fetches,
     config: Arc<Config>,
     series: Series,
     rankings: Rankings,
-    exits: VecDeque<ProcessRow>,
+    recording: Option<Recording>,
     /// The heaviest of the running processes, at their last count.
     running: Vec<ProcessRow>,
 }
@@ -38,6 +49,13 @@ impl Ledger {
         self.prepare.configure(config.clone());
         self.details.end_pause();
         self.config = config;
+    }
+
+    /// From now on, [`Self::take_interval`] gets all usage, even that of a series that expires.
+    pub fn start_recording(&mut self, now_ns: u64) {
+        self.series.is_recorded = true;
+        self.recording =
+            Some(Recording { keeper: Keeper::new(now_ns), rankings: Rankings::default() });
     }
 
     /// `is_topmost` is asked only of a process that is part of a request, as for a [`Member`].
@@ -52,7 +70,11 @@ impl Ledger {
         let labels = &identity.labels;
         self.series.credit(labels, rise, *peak_bytes, now_ns);
         self.series.note_cgroup_owner(identity, now_ns);
-        self.rankings.credit(&identity.fields, rise, now_ns);
+        self.rankings.credit(identity, rise, now_ns);
+        if let Some(Recording { keeper, rankings }) = &mut self.recording {
+            // An interval is one slice, however long it lasts.
+            rankings.credit(identity, rise, keeper.began_ns);
+        }
         if identity.timed {
             self.series.expect_lifetimes(labels);
         }
@@ -71,25 +93,28 @@ impl Ledger {
         if identity.timed {
             self.series.observe_lifetime(labels, process.usage.real_ns, now_ns);
         }
-        if self.exits.len() == RECENT_EXITS {
-            self.exits.pop_front();
+    }
+
+    /// For the process of a credit that has finished.
+    pub fn list_finished(&mut self, mut row: ProcessRow) {
+        if !self.config.history.args {
+            row.args = Arc::default();
         }
-        self.exits.push_back(ProcessRow { labels: labels.clone(), process });
+        if let Some(recording) = &mut self.recording {
+            recording.keeper.offer_finished(&row);
+        }
+        self.exits.push(row);
     }
 
     /// Replaces the gauges and the list of running processes.
-    pub fn count_running(
-        &mut self,
-        running: impl Iterator<Item = (Arc<Identity>, Process)>,
-        now_ns: u64,
-    ) {
+    pub fn count_running(&mut self, running: impl Iterator<Item = ProcessRow>, now_ns: u64) {
         self.series.clear_running();
         self.running.clear();
-        for (identity, process) in running {
-            let labels = identity.labels.clone();
-            let details = identity.detailed.then(|| self.details.of(process.key())).flatten();
-            self.series.count_running(&labels, &process, details, now_ns);
-            self.running.push(ProcessRow { labels, process });
+        for row in running {
+            let details =
+                row.identity.detailed.then(|| self.details.of(row.process.key())).flatten();
+            self.series.count_running(row.labels(), &row.process, details, now_ns);
+            self.running.push(row);
             if self.running.len() == 2 * LISTED_PROCESSES {
                 self.keep_heaviest();
             }
@@ -106,18 +131,44 @@ impl Ledger {
     pub fn maintain(&mut self, now_ns: u64) {
         self.series.maintain(&self.fetches, now_ns);
         self.prepare.expire(&self.fetches, now_ns);
+        self.exits.forget_readers(now_ns);
+    }
+
+    fn fields(&self, rankings: &Rankings, values: usize, now_ns: u64) -> Vec<FieldRanking> {
+        let names = self.config.fields.iter().map(|field| &field.get_ref().name.0);
+        names.map(|name| rankings.report(name, values, now_ns)).collect()
     }
 
     pub fn accounts(&self, now_ns: u64) -> Accounts {
-        let fields = self.config.fields.iter().map(toml::Spanned::get_ref);
         Accounts {
             time_ns: now_ns,
             series_limit: self.config.series.max,
             commands: self.series.report(),
             processes: self.running.clone(),
-            exits: self.exits.iter().cloned().collect(),
-            fields: fields.map(|it| self.rankings.report(&it.name.0, it.serve, now_ns)).collect(),
+            exits: self.exits.listed(),
+            fields: self.fields(&self.rankings, LISTED_VALUES, now_ns),
             prepare: self.prepare.report(),
         }
+    }
+
+    /// Its part of the interval that ends now, with times on the monotonic clock. `None` unless it
+    /// is recording.
+    pub fn take_interval(
+        &mut self,
+        running: impl Iterator<Item = ProcessRow>,
+        now_ns: u64,
+    ) -> Option<Period> {
+        let Recording { keeper, rankings } = self.recording.as_mut()?;
+        let (began_ns, rankings) = (keeper.began_ns, std::mem::take(rankings));
+        let kept = Kept {
+            requests: self.requests.heaviest.take().collect(),
+            ..keeper.take(running, now_ns)
+        };
+        Some(Period {
+            commands: self.series.take_rises(),
+            fields: self.fields(&rankings, KEPT_VALUES, began_ns),
+            kept,
+            ..Period::default()
+        })
     }
 }

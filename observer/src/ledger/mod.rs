@@ -2,13 +2,16 @@
 
 mod accounts;
 mod details;
+mod exits;
 mod heaviest;
+mod keeper;
 mod overflow;
 mod prepare;
 mod processes;
 mod ranking;
 mod requests;
 mod series;
+mod shortlist;
 
 pub use accounts::Ledger;
 pub use overflow::OverflowSums;

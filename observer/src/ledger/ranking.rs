@@ -3,15 +3,22 @@
 //! This is the Misra-Gries summary: when a table is full, the median weight is taken off every
 //! value. A listed weight is thus a lower bound, short by at most 2 / `CAPACITY` of the total.
 
-use crate::model::{FieldRanking, Limit, Name, Ranked, Ranking, SECOND_NS, Totals};
+use crate::model::{
+    FieldRanking, Identity, Labels, Limit, Name, Ranked, RankedCommand, Ranking, SECOND_NS, Totals,
+};
 use foldhash::HashMap;
-use std::collections::{BTreeMap, VecDeque};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, VecDeque},
+    hash::Hash,
+    sync::Arc,
+};
 
 const CAPACITY: usize = 1024;
 const SLICE_NS: u64 = 60 * SECOND_NS;
 const SLICES: u64 = 5;
-/// Values in a report.
-const LISTED: usize = 100;
+/// The commands that are listed behind a value.
+const COMMANDS_LISTED: usize = 5;
 
 /// Takes the median weight off every entry, drops those left with none, and returns the median.
 pub fn keep_heavier_half<K>(weights: &mut HashMap<K, u64>) -> u64 {
@@ -25,14 +32,14 @@ pub fn keep_heavier_half<K>(weights: &mut HashMap<K, u64>) -> u64 {
 }
 
 #[derive(Default)]
-struct Summary {
-    weights: HashMap<Name, u64>,
+struct Summary<K = Name> {
+    weights: HashMap<K, u64>,
     total: u64,
     max_error: u64,
 }
 
-impl Summary {
-    fn add(&mut self, value: &Name, weight: u64) {
+impl<K: Clone + Eq + Hash> Summary<K> {
+    fn add(&mut self, value: &K, weight: u64) {
         if weight == 0 {
             return;
         }
@@ -49,6 +56,7 @@ struct Slice {
     began_ns: u64,
     cpu_ns: Summary,
     io_bytes: Summary,
+    cpu_ns_by_command: Summary<(Name, Arc<Labels>)>,
 }
 
 impl Slice {
@@ -61,8 +69,8 @@ impl Slice {
 pub struct Rankings(BTreeMap<Name, VecDeque<Slice>>);
 
 impl Rankings {
-    pub fn credit(&mut self, fields: &BTreeMap<Name, Name>, credit: &Totals, now_ns: u64) {
-        for (field, value) in fields {
+    pub fn credit(&mut self, identity: &Identity, credit: &Totals, now_ns: u64) {
+        for (field, value) in &identity.fields {
             let slices = self.0.entry(field.clone()).or_default();
             if slices.back().is_none_or(|slice| now_ns >= slice.began_ns + SLICE_NS) {
                 slices.retain(|slice| !slice.is_old(now_ns));
@@ -71,23 +79,46 @@ impl Rankings {
             if let Some(slice) = slices.back_mut() {
                 slice.cpu_ns.add(value, credit.cpu_ns());
                 slice.io_bytes.add(value, credit.io_bytes());
+                slice
+                    .cpu_ns_by_command
+                    .add(&(value.clone(), identity.labels.clone()), credit.cpu_ns());
             }
         }
     }
 
-    pub fn report(&self, field: &Name, is_served: bool, now_ns: u64) -> FieldRanking {
+    /// With the `listed` heaviest values by each measure.
+    pub fn report(&self, field: &Name, listed: usize, now_ns: u64) -> FieldRanking {
         let slices = self.0.get(field).into_iter().flatten().filter(|slice| !slice.is_old(now_ns));
+        let mut cpu_ns = merge(slices.clone().map(|slice| &slice.cpu_ns), listed);
+        add_commands(&mut cpu_ns, slices.clone());
         FieldRanking {
             name: field.clone(),
-            is_served,
             window_ns: slices.clone().next().map_or(0, |it| now_ns.saturating_sub(it.began_ns)),
-            cpu_ns: merge(slices.clone().map(|slice| &slice.cpu_ns)),
-            io_bytes: merge(slices.map(|slice| &slice.io_bytes)),
+            cpu_ns,
+            io_bytes: merge(slices.map(|slice| &slice.io_bytes), listed),
         }
     }
 }
 
-fn merge<'a>(summaries: impl Iterator<Item = &'a Summary>) -> Ranking {
+fn add_commands<'a>(ranking: &mut Ranking, slices: impl Iterator<Item = &'a Slice>) {
+    let listed = ranking.values.iter().map(|ranked| (ranked.value.clone(), HashMap::default()));
+    let mut by_value: HashMap<Name, HashMap<&Arc<Labels>, u64>> = listed.collect();
+    for ((value, labels), weight) in slices.flat_map(|slice| &slice.cpu_ns_by_command.weights) {
+        if let Some(commands) = by_value.get_mut(value) {
+            *commands.entry(labels).or_default() += weight;
+        }
+    }
+    for ranked in &mut ranking.values {
+        let mut commands = Vec::from_iter(by_value.remove(&ranked.value).unwrap_or_default());
+        commands.sort_unstable_by_key(|(labels, weight)| (Reverse(*weight), *labels));
+        let heaviest = commands.into_iter().take(COMMANDS_LISTED);
+        ranked.commands = heaviest
+            .map(|(labels, weight)| RankedCommand { labels: labels.clone(), weight })
+            .collect();
+    }
+}
+
+fn merge<'a>(summaries: impl Iterator<Item = &'a Summary>, listed: usize) -> Ranking {
     let mut ranking = Ranking::default();
     let mut weights = HashMap::<&Name, u64>::default();
     for summary in summaries {
@@ -97,13 +128,17 @@ fn merge<'a>(summaries: impl Iterator<Item = &'a Summary>) -> Ranking {
             *weights.entry(value).or_default() += weight;
         }
     }
-    let ranked = weights.into_iter().map(|(value, weight)| Ranked { value: value.clone(), weight });
+    let ranked = weights.into_iter().map(|(value, weight)| Ranked {
+        value: value.clone(),
+        weight,
+        commands: Vec::new(),
+    });
     ranking.values = ranked.collect();
     let heaviest_first =
         |a: &Ranked, b: &Ranked| b.weight.cmp(&a.weight).then(a.value.cmp(&b.value));
-    if ranking.values.len() > LISTED {
-        ranking.values.select_nth_unstable_by(LISTED, heaviest_first);
-        ranking.values.truncate(LISTED);
+    if ranking.values.len() > listed {
+        ranking.values.select_nth_unstable_by(listed, heaviest_first);
+        ranking.values.truncate(listed);
     }
     ranking.values.sort_unstable_by(heaviest_first);
     ranking
@@ -118,18 +153,20 @@ mod tests {
         let (mut rankings, field) = (Rankings::default(), Name::from("repo"));
         let mut credit = |value: &str, user_ns, now_ns| {
             let fields = [(field.clone(), value.into())].into();
-            rankings.credit(&fields, &Totals { user_ns, ..Totals::default() }, now_ns);
+            let identity = Identity { fields, ..Identity::default() };
+            rankings.credit(&identity, &Totals { user_ns, ..Totals::default() }, now_ns);
         };
         for other in 0..100_000 {
             credit(&other.to_string(), 700, other * 2_000_000);
             credit("hot", 300, other * 2_000_000);
         }
-        let ranking = rankings.report(&field, true, 200 * SECOND_NS).cpu_ns;
+        let ranking = rankings.report(&field, 100, 200 * SECOND_NS).cpu_ns;
         let first = &ranking.values[0];
         assert_eq!((&*first.value, ranking.total), ("hot", 100_000_000));
         assert!((first.weight..=first.weight + ranking.max_error).contains(&30_000_000));
+        assert_eq!(first.commands[0].weight, first.weight);
         assert!(ranking.max_error <= 2 * ranking.total / CAPACITY as u64);
         assert!(rankings.0[&field].iter().all(|slice| slice.cpu_ns.weights.len() < CAPACITY));
-        assert!(rankings.report(&field, true, 600 * SECOND_NS).cpu_ns.values.is_empty());
+        assert!(rankings.report(&field, 100, 600 * SECOND_NS).cpu_ns.values.is_empty());
     }
 }

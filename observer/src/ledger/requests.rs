@@ -1,9 +1,11 @@
 //! Sums the processes of each request, and decides when it is logged.
 
-use super::heaviest::Heaviest;
+use super::{heaviest::Heaviest, shortlist::Shortlist};
 use crate::{
     config,
-    model::{Cost, Identity, Process, Request, RequestRecord, SECOND_NS, Totals, nanos},
+    model::{
+        Cost, Identity, Process, Request, RequestRecord, RequestRow, SECOND_NS, Totals, nanos,
+    },
 };
 use foldhash::HashMap;
 use observer_common::Key;
@@ -39,6 +41,8 @@ impl Open {
 pub struct Requests {
     /// The lines to write, which the caller takes.
     pub records: Vec<RequestRecord>,
+    /// For history, whether they were logged or not.
+    pub heaviest: Shortlist<RequestRow, 10>,
     settings: config::Requests,
     /// The config has `[requests]`.
     is_on: bool,
@@ -183,13 +187,16 @@ impl Requests {
         let Open { cost, active_ns: time_ns, .. } = *open;
         if cost == Cost::default() {
             // Its processes have all moved on to another request, and took their usage along.
-        } else if cost.usage.cpu_ns() < nanos(self.settings.min_cpu) || !self.is_within_rate(now_ns)
-        {
+            return;
+        }
+        let row =
+            RequestRow { time_ns, request, cost, heaviest: open.heaviest.command(), is_partial };
+        self.heaviest.offer(0, cost.usage.cpu_ns(), &row);
+        if cost.usage.cpu_ns() < nanos(self.settings.min_cpu) || !self.is_within_rate(now_ns) {
             self.left_out.0 += 1;
             self.left_out.1.add(&cost.usage, cost.peak_bytes, true);
         } else {
-            let heaviest = open.heaviest.command();
-            self.records.push(RequestRecord::One { time_ns, request, cost, heaviest, is_partial });
+            self.records.push(RequestRecord::One(row));
         }
     }
 

@@ -22,6 +22,8 @@ const MAX_CANDIDATES: usize = 2048;
 /// Weights halve, and peaks age by one slot, this often.
 const PERIOD_NS: u64 = 60 * SECOND_NS;
 const PEAK_PERIODS: usize = 5;
+/// Rows that may come and go within one interval of history. Further ones are `other` there.
+const MAX_EXPIRED: usize = 2048;
 /// The most owners of cgroups that a row names.
 const MAX_RUNS_IN: usize = 4;
 /// It forgets one in which it has not run for this long, while it has run elsewhere.
@@ -30,6 +32,9 @@ const RUNS_IN_NS: u64 = 20 * SECOND_NS;
 #[derive(Default)]
 struct Row {
     totals: Totals,
+    /// The part of `totals` that history has had, and the largest peak since.
+    recorded: Totals,
+    unrecorded_peak_bytes: u64,
     durations: Option<Histogram>,
     /// The latest period first.
     peak_bytes: [u64; PEAK_PERIODS],
@@ -56,6 +61,10 @@ struct Running {
 
 #[derive(Default)]
 pub struct Series {
+    /// History takes its rises.
+    pub is_recorded: bool,
+    /// The rises that history has yet to take from rows that have gone, with their peaks.
+    expired: HashMap<Arc<Labels>, (Totals, u64)>,
     rows: HashMap<Arc<Labels>, Row>,
     /// How many rows have each value of each `[[label]]`.
     values: HashMap<Name, HashMap<Name, usize>>,
@@ -97,6 +106,7 @@ impl Series {
             row.totals.add(credit);
             row.weight_ns += credit.cpu_ns();
             row.peak_bytes[0] = row.peak_bytes[0].max(peak_bytes);
+            row.unrecorded_peak_bytes = row.unrecorded_peak_bytes.max(peak_bytes);
         });
     }
 
@@ -272,6 +282,13 @@ impl Series {
             let idle = row.changed_ns < now_ns && now_ns - row.changed_ns >= expire_after_ns;
             let goes =
                 (idle || row.retired) && fetches.have_seen(row.born_ns, row.changed_ns, now_ns);
+            if goes && self.is_recorded && row.recorded != row.totals {
+                let fits = Limit::LabelSets.allows(self.expired.len() < MAX_EXPIRED);
+                let labels = if fits { labels.clone() } else { Labels::other().into() };
+                let (rise, peak_bytes) = self.expired.entry(labels).or_default();
+                rise.add(&row.totals.since(&row.recorded));
+                *peak_bytes = row.unrecorded_peak_bytes.max(*peak_bytes);
+            }
             if goes {
                 self.service_buckets -= usize::from(is_service_bucket(labels));
                 for (name, value) in &labels.extra {
@@ -289,22 +306,55 @@ impl Series {
         let rows = self.rows.iter().map(|(labels, row)| {
             let durations = row.durations.as_ref().zip(bounds);
             CommandRow {
-                labels: labels.clone(),
                 born_ns: row.born_ns,
                 totals: row.totals,
-                running: row.running.processes,
-                threads: row.running.threads,
-                blocked_threads: row.running.blocked_threads,
-                resident_bytes: row.running.resident_bytes,
-                details: row.running.details,
-                runs_in: row.runs_in.iter().map(|(name, _)| name.clone()).collect(),
                 max_rss_bytes: row.peak_bytes.into_iter().max().filter(|bytes| *bytes > 0),
                 durations: durations.map(|(durations, bounds)| durations.under(bounds.clone())),
+                ..row.gauges(labels)
             }
         });
         let mut rows: Vec<CommandRow> = rows.collect();
         rows.sort_unstable_by(|a, b| a.labels.cmp(&b.labels));
         rows
+    }
+
+    /// The rise since the last call, of each row that has any, or a running process.
+    pub fn take_rises(&mut self) -> Vec<CommandRow> {
+        let (mut expired, mut rises) = (std::mem::take(&mut self.expired), Vec::new());
+        let known = |peak_bytes: u64| Some(peak_bytes).filter(|bytes| *bytes > 0);
+        for (labels, row) in &mut self.rows {
+            let (mut totals, peak_bytes) = expired.remove(labels).unwrap_or_default();
+            totals.add(&row.totals.since(&std::mem::replace(&mut row.recorded, row.totals)));
+            let max_rss_bytes =
+                known(std::mem::take(&mut row.unrecorded_peak_bytes).max(peak_bytes));
+            if totals != Totals::default() || row.running.processes > 0 {
+                rises.push(CommandRow { totals, max_rss_bytes, ..row.gauges(labels) });
+            }
+        }
+        rises.extend(expired.into_iter().map(|(labels, (totals, peak_bytes))| CommandRow {
+            labels,
+            totals,
+            max_rss_bytes: known(peak_bytes),
+            ..CommandRow::default()
+        }));
+        rises
+    }
+}
+
+impl Row {
+    fn gauges(&self, labels: &Arc<Labels>) -> CommandRow {
+        let Running { processes: running, threads, blocked_threads, resident_bytes, details } =
+            self.running;
+        CommandRow {
+            labels: labels.clone(),
+            running,
+            threads,
+            blocked_threads,
+            resident_bytes,
+            details,
+            runs_in: self.runs_in.iter().map(|(name, _)| name.clone()).collect(),
+            ..CommandRow::default()
+        }
     }
 }
 

@@ -1,5 +1,6 @@
 //! Plain types that the other folders pass to each other. It imports none of them.
 
+mod cause;
 mod container;
 pub mod counters;
 mod details;
@@ -9,6 +10,7 @@ mod fetches;
 mod histogram;
 mod labels;
 pub mod limits;
+mod period;
 mod pressure;
 mod process;
 mod profiling;
@@ -17,7 +19,9 @@ mod request;
 mod service_table;
 mod snapshot;
 mod time;
+mod window;
 
+pub use cause::Cause;
 pub use container::{
     ContainerNames, ContainerQuery, ContainerRuntime, ContainerStart, Lookup, SANDBOX,
 };
@@ -29,14 +33,18 @@ pub use fetches::{Fetches, SCRAPER_TIMEOUT_NS, ScraperProgress};
 pub use histogram::Histogram;
 pub use labels::{Identity, Labels, Name, OTHER, Service};
 pub use limits::Limit;
-pub use pressure::{CgroupOwner, Pressure, PressureReport, RESOURCES, ServicePressure, Stall};
-pub use process::{Exit, Finished, Process, held_until_ns};
+pub use period::{Kept, Period, ServiceRow, Span};
+pub use pressure::{
+    CgroupOwner, Pressure, PressureReport, RESOURCES, ServicePressure, Stall, add_rise,
+};
+pub use process::{Exit, Process, ProcessRow, Tail, held_until_ns};
 pub use profiling::ProfileCounts;
 pub use quotas::{Quotas, ServiceQuotas};
-pub use request::{Cost, Request, RequestRecord};
+pub use request::{Cost, Request, RequestRecord, RequestRow};
 pub use service_table::{SeriesLimits, ServiceTable};
 pub use snapshot::{
-    Accounts, CommandRow, FieldRanking, Health, Host, HostCpu, PrepareRow, ProcessRow, Ranked,
+    Accounts, CommandRow, FieldRanking, Health, Host, HostCpu, PrepareRow, Ranked, RankedCommand,
     Ranking, Snapshot,
 };
 pub use time::{MILLISECOND_NS, SECOND_NS, nanos, seconds};
+pub use window::{Course, ExitsPage, Gap, Point, Seek, ServiceFilter, Spell, Window};

@@ -17,6 +17,19 @@ pub struct Stall {
 /// By [`RESOURCES`].
 pub type Pressure = [Stall; 4];
 
+/// Adds the rise from `before` to `now`.
+pub fn add_rise(sum: &mut Pressure, now: &Pressure, before: &Pressure) {
+    let add = |sum: &mut Option<u64>, now: Option<u64>, before: Option<u64>| {
+        if let Some(now) = now {
+            *sum = Some(sum.unwrap_or(0).saturating_add(now.saturating_sub(before.unwrap_or(0))));
+        }
+    };
+    for ((sum, now), before) in sum.iter_mut().zip(now).zip(before) {
+        add(&mut sum.waiting_us, now.waiting_us, before.waiting_us);
+        add(&mut sum.stalled_us, now.stalled_us, before.stalled_us);
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct PressureReport {
     pub host: Pressure,

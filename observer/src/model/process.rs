@@ -1,8 +1,8 @@
 //! One process: what it used, and how it ended.
 
 use super::{
-    counters::Totals,
-    labels::{Identity, Name},
+    counters::{Totals, Waits},
+    labels::{Identity, Labels, Name},
 };
 use observer_common::{Key, Outcome, YOUNG_NS, flag};
 use std::sync::Arc;
@@ -35,6 +35,16 @@ impl Exit {
 
     pub fn failed(&self) -> bool {
         self.status != 0
+    }
+
+    /// An OOM kill is the highest. SIGPIPE and SIGTERM are everyday ways to end.
+    pub fn gravity(&self) -> u8 {
+        match self.signal() {
+            Some(_) if self.oom => 4,
+            Some(13 | 15) => 2,
+            Some(_) => 3,
+            None => u8::from(self.failed()),
+        }
     }
 
     /// At most eight characters.
@@ -78,14 +88,64 @@ impl Process {
     pub fn key(&self) -> Key {
         Key { start_ns: self.start_ns, pid: self.pid, pad: 0 }
     }
+
+    /// Moves its times to another clock.
+    pub fn retime(&mut self, convert: impl Fn(u64) -> u64) {
+        self.start_ns = convert(self.start_ns);
+        if let Some(exit) = &mut self.exit {
+            exit.time_ns = convert(exit.time_ns);
+        }
+    }
+
+    /// Its peak once it has ended.
+    pub fn memory_bytes(&self) -> u64 {
+        if self.exit.is_some() { self.peak_bytes } else { self.resident_bytes }
+    }
 }
 
-/// A process whose usage is final.
-#[derive(Clone, Debug)]
-pub struct Finished {
+/// A process, with whose it is.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ProcessRow {
     pub process: Process,
     pub identity: Arc<Identity>,
+    /// The effective one. `None` from a daemon that does not say.
+    pub uid: Option<u32>,
+    /// Its name on the host, if that has been looked up.
+    pub user: Name,
     pub parent_cmd: Name,
     /// NUL-separated. Show them only on request.
     pub args: Arc<[u8]>,
+}
+
+impl ProcessRow {
+    pub fn labels(&self) -> &Arc<Labels> {
+        &self.identity.labels
+    }
+
+    /// Its user's name, or failing that, id.
+    pub fn user_or_uid(&self) -> Option<String> {
+        if self.user.is_empty() {
+            self.uid.map(|uid| uid.to_string())
+        } else {
+            Some(self.user.to_string())
+        }
+    }
+
+    /// When it ended, or was last seen running.
+    pub fn end_ns(&self) -> u64 {
+        self.process.start_ns.saturating_add(self.process.usage.real_ns)
+    }
+}
+
+/// The processes that have finished since a reader last asked.
+#[derive(Debug, Default)]
+pub struct Tail {
+    /// Tells one run of the daemon from another.
+    pub started_ns: u64,
+    /// How many have finished in all. The reader gives this the next time.
+    pub count: u64,
+    /// Those that were no longer held.
+    pub missed: u64,
+    pub waits: Waits,
+    pub exits: Vec<ProcessRow>,
 }

@@ -7,7 +7,7 @@ use super::{
 use std::collections::BTreeMap;
 
 /// What one line of the request log is about.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Request {
     pub id: Name,
     pub service_name: Name,
@@ -40,12 +40,26 @@ impl Cost {
     }
 }
 
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct RequestRow {
+    /// When its last process ended.
+    pub time_ns: u64,
+    pub request: Request,
+    pub cost: Cost,
+    /// The command that used the most CPU time.
+    pub heaviest: Name,
+    /// The request may go on, and get another line.
+    pub is_partial: bool,
+}
+
 /// A line of the request log, before it is formatted.
 #[derive(Debug)]
 pub enum RequestRecord {
-    /// It is partial if the request may go on, and get another line. `heaviest` is the command that
-    /// used the most CPU time.
-    One { time_ns: u64, request: Request, cost: Cost, heaviest: Name, is_partial: bool },
+    One(RequestRow),
     /// The sum of the requests that were too cheap or too many to log.
-    LeftOut { time_ns: u64, requests: u64, cost: Cost },
+    LeftOut {
+        time_ns: u64,
+        requests: u64,
+        cost: Cost,
+    },
 }

@@ -7,7 +7,7 @@ use super::{
     labels::{Labels, Name, Service},
     limits::Hits,
     pressure::PressureReport,
-    process::Process,
+    process::ProcessRow,
     profiling::ProfileCounts,
     quotas::ServiceQuotas,
 };
@@ -91,12 +91,6 @@ pub struct CommandRow {
     pub durations: Option<Histogram>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct ProcessRow {
-    pub labels: Arc<Labels>,
-    pub process: Process,
-}
-
 /// How long a service's containers took to start.
 #[derive(Debug, PartialEq)]
 pub struct PrepareRow {
@@ -110,9 +104,6 @@ pub struct PrepareRow {
 #[serde(default)]
 pub struct FieldRanking {
     pub name: Name,
-    /// The config lets its values leave the host over HTTP.
-    #[serde(skip)]
-    pub is_served: bool,
     pub window_ns: u64,
     pub cpu_ns: Ranking,
     pub io_bytes: Ranking,
@@ -131,6 +122,16 @@ pub struct Ranking {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Ranked {
     pub value: Name,
+    pub weight: u64,
+    /// In a ranking by CPU time, the heaviest commands behind the value.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub commands: Vec<RankedCommand>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RankedCommand {
+    #[serde(flatten)]
+    pub labels: Arc<Labels>,
     pub weight: u64,
 }
 

@@ -9,8 +9,8 @@ use super::{
 use crate::{
     config::Config,
     model::{
-        CgroupOwner, CommandLine, ContainerStart, Finished, Identity, Labels, Lookup, Process,
-        Question, SANDBOX, SECOND_NS,
+        CgroupOwner, CommandLine, ContainerStart, Identity, Labels, Lookup, Name, Process,
+        ProcessRow, Question, SANDBOX, SECOND_NS,
     },
 };
 use observer_common::{Command, Origin, Reading};
@@ -357,11 +357,17 @@ impl Namer {
         self.identity(&origin).is_ok_and(|parent| parent.labels.service.service_name != *service)
     }
 
-    pub fn describe(&self, origin: &Origin, process: Process, identity: Arc<Identity>) -> Finished {
+    pub fn describe(
+        &self,
+        origin: &Origin,
+        process: Process,
+        identity: Arc<Identity>,
+    ) -> ProcessRow {
         let parent = self.contexts.get(origin.parent_context).and_then(|it| it.lineage.as_ref());
         let parent_cmd = parent.map(|(_, lineage)| lineage.cmd.clone()).unwrap_or_default();
         let args = self.contexts.get(origin.context).map(|context| context.facts.line.args.clone());
-        Finished { process, identity, parent_cmd, args: args.unwrap_or_default() }
+        let (uid, user) = (Some(origin.uid), Name::default());
+        ProcessRow { process, identity, uid, user, parent_cmd, args: args.unwrap_or_default() }
     }
 }
 

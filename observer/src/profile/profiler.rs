@@ -109,7 +109,8 @@ impl Profiler {
     /// About the memory that flags and config let the daemon use beyond what the defaults do.
     fn raised_bytes(&self) -> u64 {
         let probe::Options { ring_bytes, max_processes, .. } = *self.engine.options;
-        let label_sets = self.engine.series().max.saturating_sub(config::Series::default().max);
+        let label_sets =
+            self.engine.config().series.max.saturating_sub(config::Series::default().max);
         // The ring is mapped twice, and then each record of it may be held at once.
         4 * u64::from(ring_bytes.saturating_sub(probe::DEFAULT_RING_BYTES))
             + 2048 * u64::from(max_processes.saturating_sub(probe::DEFAULT_MAX_PROCESSES))

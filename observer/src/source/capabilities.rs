@@ -48,11 +48,11 @@ fn is_foreign(path: &Path) -> bool {
 }
 
 impl Needs {
-    /// `profile_folder` is `None` if it takes no profiles.
+    /// Each folder is `None` if it is not used.
     pub fn new(
         procfs: &Path,
         request_log: Option<&Path>,
-        profile_folder: Option<&Path>,
+        [profile_folder, history_folder]: [Option<&Path>; 2],
         details: bool,
     ) -> Self {
         // logrotate may give the next file to anyone.
@@ -60,7 +60,8 @@ impl Needs {
         Self {
             profiles: profile_folder.is_some(),
             details,
-            foreign_output: logs_to_file || profile_folder.is_some_and(is_foreign),
+            foreign_output: logs_to_file
+                || profile_folder.into_iter().chain(history_folder).any(is_foreign),
             hidden_pids: pids_are_hidden(procfs),
             paranoid_perf: perf_is_paranoid(procfs),
         }

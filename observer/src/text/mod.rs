@@ -1,5 +1,7 @@
 //! Turns hostile bytes into names, and names and numbers into text for a terminal.
 
+pub mod times;
+
 use crate::model::{Name, SECOND_NS, seconds};
 use std::{borrow::Cow, fmt::Write};
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
@@ -146,6 +148,7 @@ pub fn table(rows: &[Vec<String>], text_columns: usize) -> String {
     text
 }
 
+/// In RFC 3339 and UTC.
 pub fn timestamp(unix_ns: u64) -> String {
     let time = std::time::UNIX_EPOCH + std::time::Duration::from_nanos(unix_ns);
     humantime::format_rfc3339_millis(time).to_string()

@@ -11,13 +11,13 @@ use ratatui::{
 
 const HELP: &str = "\
 Tab 1-6   Services, commands, exits, pressure, field values, who waits and why
-Enter     Go from a service to its commands, then to processes; Esc goes back
+Enter     Open a service, command, process or field value; Esc goes back
 ↑ ↓ j k   Select; also PgUp, PgDn, Home and End
 P M T     Sort by CPU, memory or total CPU time
 < > I     Sort by the previous or next column; invert the order
 / q       Filter by name, which Esc clears; quit
 t         Rates for the interval, or totals since the observer started
-Space     Pause; then ← and → step through earlier intervals
+Space     Pause; ← → step. In history - + jump 1 min, { } 10, and @ to a time
 CPU%      100 is one core
 GONE%     The part of CPU% from processes that have already ended
 WAIT%     Runnable, but not running; IOWAIT%, blocked on a disk. 100 is a thread
@@ -46,17 +46,18 @@ pub fn draw(screen: &mut ratatui::Frame, state: &mut State, palette: &Palette) {
     let history = state.history();
     let spark_width = (usize::from(area.width).saturating_sub(44) / 3).clamp(1, 30);
     let mut lines: Vec<Line> = header::lines(&history, spark_width).map(Line::from).into();
+    let past = history.last().and_then(|frame| header::past(frame));
+    lines.extend(past.map(|past| Line::styled(past, palette.ink(Color::Yellow).bold())));
     if let Some((losses, is_new)) = history.last().and_then(|frame| header::losses(frame)) {
         lines.push(Line::styled(
             losses,
             if is_new { palette.ink(Color::Yellow).bold() } else { Style::new().dim() },
         ));
     }
-    if let Some(trouble) = &state.trouble {
-        lines.push(Line::styled(
-            text::printable(trouble).into_owned(),
-            palette.ink(Color::Red).bold(),
-        ));
+    for trouble in state.trouble.iter().chain(&state.notice) {
+        let trouble: Vec<char> = text::printable(trouble).chars().collect();
+        let pieces = trouble.chunks(usize::from(area.width).max(1)).take(3).map(String::from_iter);
+        lines.extend(pieces.map(|piece| Line::styled(piece, palette.ink(Color::Red).bold())));
     }
     let heights = [
         Constraint::Length(lines.len() as u16),
@@ -96,7 +97,9 @@ fn navigation(state: &State, palette: &Palette) -> Line<'static> {
 }
 
 fn status(state: &State, palette: &Palette) -> Line<'static> {
-    let Some(frame) = state.history().pop() else { return Line::default() };
+    let Some(frame) = state.history().pop().filter(|frame| frame.past.is_none()) else {
+        return Line::default();
+    };
     let time = text::timestamp(frame.unix_time_ns);
     let span = if state.totals {
         format!("total of {}", text::duration(frame.uptime_ns))
@@ -114,12 +117,35 @@ fn status(state: &State, palette: &Palette) -> Line<'static> {
 
 fn footer(state: &State) -> Line<'static> {
     let filter = text::printable(&state.filter);
-    if state.editing_filter {
+    if let Some(typed) = &state.typed_time {
+        return Line::from(format!(
+            "Go to (03:00, 2026-12-26 03:00 or 10m): {}█",
+            text::printable(typed)
+        ));
+    } else if state.editing_filter {
         return Line::from(format!("Filter: {filter}█"));
     } else if state.help {
         return Line::from("Any key goes back.");
     }
     let keys: &[(&str, &str)] = match state.paused_at {
+        None if state.past.is_entered() => &[
+            ("←→", "step"),
+            ("-+ {}", "jump"),
+            ("@", "go to"),
+            ("Tab", "view"),
+            ("Enter", "open"),
+            ("?", "help"),
+            ("q", "quit"),
+        ],
+        Some(_) if state.past.is_open => &[
+            ("←→", "step"),
+            ("-+ {}", "jump"),
+            ("@", "go to"),
+            ("Space", "resume"),
+            ("Enter", "open"),
+            ("?", "help"),
+            ("q", "quit"),
+        ],
         Some(_) => &[
             ("←→", "step"),
             ("Space", "resume"),

@@ -1,6 +1,6 @@
 //! Where Enter leads from a row.
 
-use crate::model::Labels;
+use crate::model::{Labels, Name, ProcessRow};
 use std::sync::Arc;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -9,6 +9,10 @@ pub enum Drill {
     Service(String),
     /// The processes of a command.
     Command(Arc<Labels>),
+    /// Whose a process is. It holds the row, which may leave the frames while it is on show.
+    Process(Box<ProcessRow>),
+    /// The commands behind a value of a field.
+    Value { field: Name, value: Name },
 }
 
 impl Drill {
@@ -16,6 +20,8 @@ impl Drill {
         match self {
             Self::Service(service) => service.clone(),
             Self::Command(labels) => labels.command(),
+            Self::Process(row) => row.process.pid.to_string(),
+            Self::Value { value, .. } => value.to_string(),
         }
     }
 }

@@ -1,7 +1,6 @@
 //! The lines about the host that stand above every table.
 
-use super::frame::Frame;
-use crate::text;
+use crate::{analysis::Frame, text};
 
 const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 
@@ -49,6 +48,17 @@ pub fn lines(history: &[&Frame], spark_width: usize) -> [String; 2] {
             if resources.is_empty() { "is off".to_owned() } else { resources.join("  ") }
         ),
     ]
+}
+
+/// For a frame from history: its time, in the local zone.
+pub fn past(frame: &Frame) -> Option<String> {
+    let past = frame.past.as_ref()?;
+    let mut line =
+        format!("HISTORY {} on {}", text::times::span(past.span), text::printable(&past.host));
+    if past.left_out > 0 {
+        line += &format!("; {} exits not kept", text::count(past.left_out as f64));
+    }
+    Some(line)
 }
 
 /// What detail the observer has lost, if any, and whether some was lost in this interval.

@@ -1,13 +1,12 @@
 //! `observer top`: snapshots become frames, frames become tables, and tables are drawn or printed.
 
 mod batch;
-mod causes;
+mod details;
 mod draw;
 mod drill;
-mod frame;
 mod header;
+mod past;
 mod screen;
-mod services;
 mod source;
 mod state;
 mod table;
@@ -16,6 +15,6 @@ mod views;
 mod waiting;
 
 pub use batch::{Format, print};
-pub use screen::interact;
-pub use source::Live;
+pub use screen::{Sources, interact};
+pub use source::{Live, Replay};
 pub use views::View;

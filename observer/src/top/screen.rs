@@ -6,6 +6,7 @@ use super::{
     state::State,
     views::View,
 };
+use crate::{analysis::Frame, history::Archive, model::Seek};
 use anyhow::{Context, Result};
 use ratatui::{
     DefaultTerminal, Terminal,
@@ -31,6 +32,7 @@ use std::{
 
 enum Wake {
     Answer(Result<Answer>),
+    Past(Result<Option<Box<Frame>>>),
     Terminal(Event),
     Suspend,
     Quit,
@@ -61,14 +63,24 @@ fn restore_terminal() {
     }
 }
 
-/// Shows up to `count` intervals.
-pub fn interact(
-    source: impl Source,
-    delay: Duration,
-    count: Option<u64>,
-    view: View,
-) -> Result<()> {
-    let wakes = listen(source, delay)?;
+/// What the screen can show.
+#[derive(Default)]
+pub struct Sources {
+    pub live: Option<Box<dyn Source>>,
+    pub archive: Option<Box<dyn Archive>>,
+    /// The time in `archive` to start at.
+    pub start_ns: Option<u64>,
+}
+
+/// Shows up to `count` live intervals.
+pub fn interact(sources: Sources, delay: Duration, count: Option<u64>, view: View) -> Result<()> {
+    let mut state = State::new(view);
+    state.past.is_open = sources.archive.is_some();
+    if let Some((archive, start_ns)) = sources.archive.as_ref().zip(sources.start_ns) {
+        state.past.frames.extend(archive.interval(Seek::At, start_ns)?.as_ref().map(Frame::of));
+    }
+    let (questions, asked) = mpsc::channel();
+    let wakes = listen(sources, asked, delay)?;
     let report_panic = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
         restore_terminal();
@@ -76,13 +88,16 @@ pub fn interact(
         // The screen must not be drawn again, whichever thread this is.
         std::process::exit(1);
     }));
-    let mut state = State::new(view);
-    let result = run(&mut state, &wakes, count.unwrap_or(u64::MAX));
+    let result = run(&mut state, &wakes, &questions, count.unwrap_or(u64::MAX));
     restore_terminal();
     result.context("cannot use the terminal; -b prints plain text")
 }
 
-fn listen(source: impl Source, delay: Duration) -> Result<mpsc::Receiver<Wake>> {
+fn listen(
+    sources: Sources,
+    asked: mpsc::Receiver<(Seek, u64)>,
+    delay: Duration,
+) -> Result<mpsc::Receiver<Wake>> {
     let (wake, wakes) = mpsc::sync_channel(16);
     let mut signals = Signals::new([SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGTSTP])?;
     let (on_signal, on_input) = (wake.clone(), wake.clone());
@@ -93,6 +108,16 @@ fn listen(source: impl Source, delay: Duration) -> Result<mpsc::Receiver<Wake>> 
     thread::spawn(
         move || while on_input.send(event::read().map_or(Wake::Quit, Wake::Terminal)).is_ok() {},
     );
+    if let Some(archive) = sources.archive {
+        let on_answer = wake.clone();
+        let frame = move |(seek, unix_ns)| {
+            Ok(archive.interval(seek, unix_ns)?.map(|it| Frame::of(&it).into()))
+        };
+        thread::spawn(move || {
+            asked.iter().try_for_each(|it| on_answer.send(Wake::Past(frame(it))).ok())
+        });
+    }
+    let Some(source) = sources.live else { return Ok(wakes) };
     thread::spawn(move || {
         // The first interval is short, so that there is something to look at.
         thread::sleep(delay.min(Duration::from_millis(500)));
@@ -104,11 +129,19 @@ fn listen(source: impl Source, delay: Duration) -> Result<mpsc::Receiver<Wake>> 
     Ok(wakes)
 }
 
-fn run(state: &mut State, wakes: &mpsc::Receiver<Wake>, mut count: u64) -> io::Result<()> {
+fn run(
+    state: &mut State,
+    wakes: &mpsc::Receiver<Wake>,
+    questions: &mpsc::Sender<(Seek, u64)>,
+    mut count: u64,
+) -> io::Result<()> {
     let palette =
         Palette { has_colour: std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty()) };
     let mut terminal = take_terminal()?;
     loop {
+        if let Some(question) = state.next_question() {
+            let _ = questions.send(question);
+        }
         terminal.draw(|screen| draw(screen, state, &palette))?;
         let wake = match wakes.recv().unwrap_or(Wake::Quit) {
             // In raw mode, these keys send no signal.
@@ -132,6 +165,7 @@ fn run(state: &mut State, wakes: &mpsc::Receiver<Wake>, mut count: u64) -> io::R
             {
                 return Ok(());
             }
+            Wake::Past(answer) => state.receive_past(answer.map(|frame| frame.map(|it| *it))),
             Wake::Terminal(_) => {}
             Wake::Suspend => {
                 restore_terminal();
@@ -165,7 +199,8 @@ mod tests {
     fn a_panic_restores_the_terminal_before_it_is_reported() {
         const INNER: &str = "OBSERVER_TEST_BINARY";
         if env::var_os(INNER).is_some() {
-            return interact(Panics, Duration::from_secs(1), None, View::default()).unwrap();
+            let sources = Sources { live: Some(Box::new(Panics)), ..Sources::default() };
+            return interact(sources, Duration::from_secs(1), None, View::default()).unwrap();
         }
         let line = format!(r#""${INNER}" --nocapture a_panic_restores; stty -a"#);
         let mut script = Command::new("script");

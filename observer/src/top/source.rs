@@ -1,7 +1,10 @@
 //! Where frames come from.
 
-use super::frame::Frame;
-use crate::model::Snapshot;
+use crate::{
+    analysis::Frame,
+    history::Archive,
+    model::{Seek, Snapshot},
+};
 use anyhow::Result;
 use std::sync::Arc;
 
@@ -15,6 +18,8 @@ pub enum Answer {
     Restarted,
     /// No time has passed for the observer.
     Stalled,
+    /// History has nothing later.
+    Ended,
 }
 
 pub trait Source: Send + 'static {
@@ -52,14 +57,35 @@ impl Source for Live {
     }
 }
 
+/// History, from the interval that holds a time.
+pub struct Replay {
+    archive: Box<dyn Archive>,
+    start_ns: Option<u64>,
+}
+
+impl Replay {
+    pub fn new(archive: Box<dyn Archive>, start_ns: u64) -> Self {
+        Self { archive, start_ns: Some(start_ns) }
+    }
+}
+
+impl Source for Replay {
+    fn frame_at_or_after(&mut self, unix_ns: u64) -> Result<Answer> {
+        let (seek, unix_ns) =
+            self.start_ns.take().map_or((Seek::After, unix_ns), |at| (Seek::At, at));
+        let period = self.archive.interval(seek, unix_ns)?;
+        Ok(period.map_or(Answer::Ended, |period| Answer::Frame(Frame::of(&period).into())))
+    }
+}
+
 /// Reads a source's frames in order.
-pub struct Cursor<S> {
-    source: S,
+pub struct Cursor {
+    source: Box<dyn Source>,
     next_unix_ns: u64,
 }
 
-impl<S: Source> Cursor<S> {
-    pub fn new(source: S) -> Self {
+impl Cursor {
+    pub fn new(source: Box<dyn Source>) -> Self {
         Self { source, next_unix_ns: 0 }
     }
 

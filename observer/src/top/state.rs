@@ -2,10 +2,16 @@
 
 use super::{
     drill::Drill,
-    frame::Frame,
+    past::{Move, Past},
     source::{Answer, NOT_ADVANCING},
     table::Table,
     views::{View, Views},
+};
+use crate::{
+    analysis::Frame,
+    model::{SECOND_NS, Seek},
+    source::clock,
+    text::times::Clock,
 };
 use ratatui::crossterm::event::{KeyCode, KeyEvent};
 use std::collections::VecDeque;
@@ -14,12 +20,18 @@ use std::collections::VecDeque;
 const HISTORY: usize = 150;
 /// Fewer are kept if they would have more rows than this in all.
 const HISTORY_ROWS: usize = 150_000;
+const MINUTE_NS: i64 = 60 * SECOND_NS as i64;
 
 #[derive(Default)]
 pub struct State {
     pub frames: VecDeque<Frame>,
     /// While paused, the position of the frame on show.
     pub paused_at: Option<usize>,
+    pub past: Past,
+    /// The time to go to, while it is being typed.
+    pub typed_time: Option<String>,
+    /// Why the last key did not move in time.
+    pub notice: Option<String>,
     /// Why there is no fresh frame.
     pub trouble: Option<String>,
     pub view: View,
@@ -47,9 +59,41 @@ impl State {
         self.trouble = None;
         match answer {
             Ok(Answer::Frame(frame)) => self.push(*frame),
-            Ok(Answer::Restarted) => {}
+            Ok(Answer::Restarted | Answer::Ended) => {}
             Ok(Answer::Stalled) => self.trouble = Some(format!("Retrying: {NOT_ADVANCING}")),
             Err(error) => self.trouble = Some(format!("Retrying: {error:#}")),
+        }
+    }
+
+    /// What to ask history, if anything.
+    pub fn next_question(&mut self) -> Option<(Seek, u64)> {
+        let shown = self.history().pop()?.span();
+        self.past.next_question(shown)
+    }
+
+    pub fn receive_past(&mut self, answer: anyhow::Result<Option<Frame>>) {
+        let (frame, error) =
+            answer.map_or_else(|error| (None, Some(format!("{error:#}"))), |it| (it, None));
+        let reached_ns = frame.as_ref().map_or(u64::MAX, |frame| frame.span().since_ns);
+        let Some(step) = self.past.receive(frame) else { return };
+        let goes_forward = matches!(step, Move::Forward | Move::Jump(0..));
+        let meets_live =
+            self.frames.front().is_some_and(|first| first.span().since_ns <= reached_ns);
+        if error.is_some() {
+            self.notice = error;
+        } else if goes_forward && meets_live {
+            self.past.leave();
+            let later = self.frames.iter().position(|frame| frame.unix_time_ns > reached_ns);
+            self.paused_at = Some(later.unwrap_or(if step == Move::Forward {
+                0
+            } else {
+                self.frames.len() - 1
+            }));
+        } else if reached_ns == u64::MAX {
+            self.notice = Some(format!(
+                "History has nothing {}.",
+                if goes_forward { "so late" } else { "so early" }
+            ));
         }
     }
 
@@ -72,6 +116,9 @@ impl State {
 
     /// The frames up to the one on show.
     pub fn history(&self) -> Vec<&Frame> {
+        if !self.past.frames.is_empty() {
+            return self.past.frames.iter().collect();
+        }
         self.frames.iter().take(self.paused_at.map_or(usize::MAX, |at| at + 1)).collect()
     }
 
@@ -95,7 +142,11 @@ impl State {
 
     /// Says whether to go on.
     pub fn press(&mut self, key: KeyEvent) -> bool {
-        if self.editing_filter {
+        self.notice = None;
+        if let Some(typed) = self.typed_time.take() {
+            self.edit_time(typed, key.code);
+            return true;
+        } else if self.editing_filter {
             self.edit_filter(key.code);
             return true;
         } else if std::mem::take(&mut self.help) {
@@ -116,10 +167,27 @@ impl State {
             KeyCode::Char('>') => self.shift_sort(&table, 1),
             KeyCode::Char('I') => self.inverted = !self.inverted,
             KeyCode::Char('t') => self.totals = !self.totals,
-            KeyCode::Char(' ') if self.paused_at.is_some() => self.paused_at = None,
+            KeyCode::Char(' ') if self.frames.is_empty() => {}
+            KeyCode::Char(' ') if self.paused_at.is_some() => {
+                self.paused_at = None;
+                self.past.leave();
+            }
             KeyCode::Char(' ') => self.step(0),
+            KeyCode::Left | KeyCode::Char('[')
+                if self.past.is_entered() || self.is_at_first_frame() =>
+            {
+                self.travel(Move::Back);
+            }
             KeyCode::Left | KeyCode::Char('[') => self.step(-1),
+            KeyCode::Right | KeyCode::Char(']') if self.past.is_entered() => {
+                self.travel(Move::Forward)
+            }
             KeyCode::Right | KeyCode::Char(']') if self.paused_at.is_some() => self.step(1),
+            KeyCode::Char('-') => self.travel(Move::Jump(-MINUTE_NS)),
+            KeyCode::Char('+' | '=') => self.travel(Move::Jump(MINUTE_NS)),
+            KeyCode::Char('{') => self.travel(Move::Jump(-10 * MINUTE_NS)),
+            KeyCode::Char('}') => self.travel(Move::Jump(10 * MINUTE_NS)),
+            KeyCode::Char('@') if self.past.is_open => self.typed_time = Some(String::new()),
             KeyCode::Up | KeyCode::Char('k') => self.select(&table, -1),
             KeyCode::Down | KeyCode::Char('j') => self.select(&table, 1),
             KeyCode::PageUp => self.select(&table, -page),
@@ -144,6 +212,32 @@ impl State {
             KeyCode::Enter | KeyCode::Up | KeyCode::Down => self.editing_filter = false,
             _ => {}
         }
+    }
+
+    fn edit_time(&mut self, mut typed: String, key: KeyCode) {
+        match key {
+            KeyCode::Char(c) if typed.len() < 60 => typed.push(c),
+            KeyCode::Backspace => drop(typed.pop()),
+            KeyCode::Esc => return,
+            KeyCode::Enter => {
+                return match Clock::new(clock::unix_ns(clock::now_ns())).parse(&typed) {
+                    Ok(unix_ns) => self.travel(Move::To(unix_ns)),
+                    Err(error) => self.notice = Some(error.0),
+                };
+            }
+            _ => {}
+        }
+        self.typed_time = Some(typed);
+    }
+
+    fn is_at_first_frame(&self) -> bool {
+        self.paused_at.unwrap_or(self.frames.len().saturating_sub(1)) == 0
+    }
+
+    /// Pauses, and moves through history.
+    fn travel(&mut self, step: Move) {
+        self.step(0);
+        self.past.queue(step);
     }
 
     fn show(&mut self, view: usize) {

@@ -152,7 +152,8 @@ impl Table {
             shown.remove(drop);
         }
         let names = shown.iter().filter(|(at, _)| self.columns[*at].width == 0).count().max(1);
-        let spare = ((width + 1).saturating_sub(used(&shown)) / names).min(32);
+        let spare = ((width + 1).saturating_sub(used(&shown)) / names)
+            .min(if self.columns.len() == 1 { width } else { 32 });
         for (at, width) in &mut shown {
             *width += if self.columns[*at].width == 0 { spare } else { 0 };
         }

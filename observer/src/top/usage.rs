@@ -1,11 +1,9 @@
 //! The figures of the tables of services and commands. The table of counters gives some, and the
 //! rest are worked out here.
 
-use super::{
-    frame::{Command, Frame},
-    table::{Cell, Column},
-};
+use super::table::{Cell, Column};
 use crate::{
+    analysis::frame::{Command, Frame},
     model::{
         Totals, Waits,
         counters::{self, Unit},

@@ -1,14 +1,17 @@
 //! The table of each view.
 
 use super::{
+    details,
     drill::Drill,
-    frame::{Command, Frame},
-    services::{self, name_of as service_of},
     table::{Cell, Column, Row, Table},
     usage::{self, Sum},
     waiting,
 };
 use crate::{
+    analysis::{
+        frame::{Command, Frame},
+        services::{self, command_of, name_of as service_of},
+    },
     model::{Labels, Name, ProcessRow, Ranking, Service},
     text,
 };
@@ -30,14 +33,6 @@ impl View {
         [Self::Services, Self::Commands, Self::Exits, Self::Pressure, Self::Fields, Self::Waiting];
 }
 
-/// With what else sets it apart from the same command in the same service.
-fn command_of(labels: &Labels) -> String {
-    let details = [&labels.service.k8s_container].into_iter().chain(labels.extra.values());
-    details
-        .filter(|detail| !detail.is_empty())
-        .fold(labels.command(), |name, detail| format!("{name} [{detail}]"))
-}
-
 /// Figures are rates for the interval, or with `totals`, sums since the observer started.
 pub struct Views<'a> {
     pub frame: &'a Frame,
@@ -49,6 +44,8 @@ impl Views<'_> {
         let mut table = match (drill, view) {
             (Some(Drill::Service(service)), _) => self.commands(Some(service)),
             (Some(Drill::Command(labels)), _) => self.processes(labels),
+            (Some(Drill::Process(row)), _) => details::process(row, self.frame),
+            (Some(Drill::Value { field, value }), _) => details::value(field, value, self.frame),
             (None, View::Services) => self.services(),
             (None, View::Commands) => self.commands(None),
             (None, View::Exits) => self.exits(),
@@ -128,7 +125,8 @@ impl Views<'_> {
     }
 
     /// `cpu_ns` is what it used in the interval.
-    fn process_row(&self, ProcessRow { labels, process }: &ProcessRow, cpu_ns: u64) -> Row {
+    fn process_row(&self, row: &ProcessRow, cpu_ns: u64) -> Row {
+        let (labels, process) = (row.labels(), &row.process);
         let status = process.exit.map_or("running".to_owned(), |exit| exit.describe());
         let age_ns = process.exit.map_or(0, |exit| self.frame.time_ns.saturating_sub(exit.time_ns));
         let failed = process.exit.is_some_and(|exit| exit.failed());
@@ -145,17 +143,14 @@ impl Views<'_> {
             Cell::duration(process.usage.cpu_wait_ns),
             Cell::duration(process.usage.io_wait_ns),
             Cell::duration(process.usage.real_ns),
-            Cell::size(if process.exit.is_some() {
-                process.peak_bytes
-            } else {
-                process.resident_bytes
-            }),
+            Cell::size(process.memory_bytes()),
             Cell::size(process.usage.io_bytes()),
             Cell { value: Some(-(age_ns as f64)), ..Cell::duration(age_ns) },
         ];
         Row {
             cells,
             key: format!("{} {}", process.pid, process.start_ns),
+            drill: Some(Drill::Process(row.clone().into())),
             failed,
             ..Row::default()
         }
@@ -187,10 +182,10 @@ impl Views<'_> {
     }
 
     fn processes(&self, labels: &Labels) -> Table {
-        let running = self.frame.running.iter().filter(|running| *running.row.labels == *labels);
+        let running = self.frame.running.iter().filter(|running| **running.row.labels() == *labels);
         let running =
             running.map(|running| self.process_row(&running.row, running.interval.cpu_ns()));
-        let ended = self.frame.exits.iter().rev().filter(|row| *row.labels == *labels);
+        let ended = self.frame.exits.iter().rev().filter(|row| **row.labels() == *labels);
         let rows =
             running.chain(ended.map(|row| Row { faint: true, ..self.ended_row(row) })).collect();
         Self::process_table(rows, "cpu", "None is running, and none is among the latest exits.")
@@ -271,7 +266,8 @@ impl Views<'_> {
                     share(io_bytes, &field.io_bytes),
                     Cell::duration(field.window_ns),
                 ];
-                Row { cells, key: format!("{} {value}", field.name), ..Row::default() }
+                let drill = Some(Drill::Value { field: field.name.clone(), value: value.clone() });
+                Row { cells, key: format!("{} {value}", field.name), drill, ..Row::default() }
             }));
         }
         let columns = vec![

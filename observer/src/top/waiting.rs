@@ -2,11 +2,15 @@
 
 use super::{
     drill::Drill,
-    frame::Frame,
-    services::{self, ServiceSum},
     table::{Cell, Column, Row, Table},
 };
-use crate::text;
+use crate::{
+    analysis::{
+        Frame,
+        services::{self, ServiceSum},
+    },
+    text,
+};
 
 /// It sorts by the gravest cause, and then by the time spent waiting.
 fn why(sum: &ServiceSum, frame: &Frame) -> Cell {

@@ -29,6 +29,7 @@ impl Watcher {
             r#"systemd-run --collect --unit {unit} -p Type=notify -p TimeoutStartSec=300 \
                 -p StandardError=truncate:/run/{unit}.log \
                 {wrapper} "$OBSERVER_BIN" serve --web.listen-address 127.0.0.1:{port} \
+                --history.directory /var/tmp/{unit} \
                 || {{ cat /run/{unit}.log; false; }}"#
         ));
         Self { unit, port }

@@ -54,6 +54,11 @@ fn short_lived_processes_appear_under_their_workloads() {
     assert_eq!(metrics.value("service_cpu_limit_cores", &database), 0.5);
     assert_eq!(metrics.value("service_memory_limit_bytes", &database), f64::from(64 << 20));
     assert!(metrics.value("service_memory_bytes", &database) > 0.0);
+    assert_eq!(metrics.value("collector_up", &[("collector", "history")]), 1.0);
+    // On the node, where it outlives the pod.
+    sh_until_ok(
+        r#""$OBSERVER_BIN" report --history.directory /var/lib/observer-history --service shop/checkout | grep usleep"#,
+    );
     assert_eq!(observer.pod(".status.containerStatuses[0].restartCount"), "0");
     if guest::cgroups() == "v2" {
         let web = [("service_name", "checkout"), ("k8s_container", "web")];

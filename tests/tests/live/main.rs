@@ -2,5 +2,4 @@
 
 mod events;
 mod requests;
-mod terminal;
 mod top;

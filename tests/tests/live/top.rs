@@ -1,7 +1,6 @@
 //! `observer top`.
 
-use crate::terminal::Terminal;
-use observer_tests::*;
+use observer_tests::{terminal::Terminal, *};
 use rustix::process::Signal;
 use std::{os::unix::process::CommandExt, process::Command};
 

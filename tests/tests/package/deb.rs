@@ -128,6 +128,8 @@ fn upgrade() {
     assert_eq!(sh(&format!("cat {CONFIG}")), edited);
     assert_ne!(property("MainPID"), pid);
     assert_counts("edited-2", "renamed");
+    // History has outlived each restart, the watchdog's kill among them.
+    assert!(sh("/usr/bin/observer report --service first.service").contains("\ntrue "));
 }
 
 fn remove() {

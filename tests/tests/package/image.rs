@@ -4,7 +4,7 @@ use observer_tests::guest::{await_exits, busybox_root, sh, sh_until_ok};
 
 /// The flags that docs/deploy.md gives.
 const RUN: &str = "run --detach --name observer --pid host --network host --read-only --privileged \
-    --volume /:/host:ro,rslave";
+    --volume observer:/var/lib/observer --volume /:/host:ro,rslave";
 const SERVE: &str = "serve --path.rootfs /host --path.cgroupfs /host/sys/fs/cgroup \
     --web.listen-address 127.0.0.1:10104";
 

@@ -69,7 +69,10 @@ pub const GUESTS: &[Guest] = &[
     Guest {
         name: "capped",
         machine: Machine::new(Kernel::Linux6_12, Cgroups::V2),
-        suites: &[("hostile", &["eight_flamegraphs", "the_last_line", "long_chains"])],
+        suites: &[
+            ("hostile", &["eight_flamegraphs", "the_last_line", "long_chains"]),
+            ("history", &["an_oom_kill", "steps_of_the_clock", "a_frozen_disk"]),
+        ],
     },
     Guest {
         name: "hybrid",

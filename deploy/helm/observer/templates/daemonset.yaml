@@ -1,3 +1,5 @@
+{{- /* An upgrade with --reuse-values does not get the defaults of new values. */ -}}
+{{- $history := mergeOverwrite (dict "enabled" true "hostPath" "/var/lib/observer-history") (.Values.history | default dict) -}}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -49,6 +51,9 @@ spec:
             {{- else }}
             - --no-profile
             {{- end }}
+            {{- if not $history.enabled }}
+            - --no-history
+            {{- end }}
             {{- range .Values.extraArgs }}
             - {{ quote . }}
             {{- end }}
@@ -91,6 +96,9 @@ spec:
             {{- if .Values.profile.enabled }}
             - {name: state, mountPath: /var/lib/observer}
             {{- end }}
+            {{- if $history.enabled }}
+            - {name: history, mountPath: /var/lib/observer/history}
+            {{- end }}
       volumes:
         - name: config
           configMap: {name: {{ include "observer.name" . }}}
@@ -109,4 +117,9 @@ spec:
         {{- if .Values.profile.enabled }}
         - name: state
           emptyDir: {}
+        {{- end }}
+        {{- if $history.enabled }}
+        # On the node, so that it outlives the pod.
+        - name: history
+          hostPath: {path: {{ quote $history.hostPath }}, type: DirectoryOrCreate}
         {{- end }}

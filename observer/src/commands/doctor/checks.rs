@@ -278,6 +278,17 @@ pub fn config(path: Option<&Path>, loaded: Result<Config, Invalid>) -> Check {
     check("config", loaded.map_err(Into::into).and_then(judge))
 }
 
+pub fn history(folder: &Path) -> Check {
+    let finding = match can_fill(folder) {
+        true => ok(format!("can be recorded in {}", folder.display())),
+        false => warn(format!(
+            "{} cannot be written: give serve another --history.directory, or --no-history",
+            folder.display()
+        )),
+    };
+    check("history", finding)
+}
+
 /// Whether files can be made in `folder`, once that has been made itself.
 fn can_fill(folder: &Path) -> bool {
     let nearest = folder.ancestors().find(|folder| folder.exists()).unwrap_or(Path::new("."));

@@ -2,7 +2,10 @@
 
 mod checks;
 
-use super::flags::{Probing, Sampling};
+use super::{
+    flags::{Probing, Sampling},
+    past,
+};
 use crate::{config::Config, text};
 use anyhow::Result;
 use checks::{Check, Verdict};
@@ -18,6 +21,8 @@ pub struct Args {
     #[arg(long = "web.config.file", value_name = "FILE")]
     web_config: Option<PathBuf>,
     #[command(flatten)]
+    history: past::Folder,
+    #[command(flatten)]
     probing: Probing,
     #[command(flatten)]
     sampling: Sampling,
@@ -28,6 +33,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     checks.push(checks::stack_copies(args.sampling.reads(&args.probing)));
     checks
         .push(checks::config(args.probing.host.config.as_deref(), args.probing.host.load_config()));
+    checks.push(checks::history(&args.history.path()));
     checks.extend(args.web_config.as_deref().map(checks::web_config));
 
     let mut output = io::stdout().lock();

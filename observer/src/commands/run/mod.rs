@@ -82,7 +82,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let engine = engine::start(engine::Options { finished: Some(sender), ..options })?;
     let mut collector = Collector::new(args.args);
     let collecting = thread::spawn(move || {
-        finished.iter().for_each(|finished| collector.add_finished(&finished));
+        finished.iter().for_each(|finished| collector.add_row(&finished));
         collector
     });
 

@@ -2,7 +2,7 @@
 
 use crate::{
     export::mask::masked,
-    model::{Accounts, Exit, Finished, Labels, Process},
+    model::{Accounts, Exit, Labels, Process, ProcessRow},
 };
 use foldhash::HashMap;
 use std::{cmp::Reverse, sync::Arc};
@@ -61,7 +61,7 @@ impl Collector {
         Self { keeps_args, nodes: Vec::new(), bytes: 0, max_bytes: MAX_BYTES }
     }
 
-    pub fn add_finished(&mut self, Finished { process, identity, args, .. }: &Finished) {
+    pub fn add_row(&mut self, ProcessRow { process, identity, args, .. }: &ProcessRow) {
         self.add(process, &identity.labels, self.keeps_args.then(|| args.clone()));
     }
 
@@ -96,7 +96,7 @@ impl Collector {
 
     /// `accounts` are the last, with the processes that are still running.
     pub fn into_tree(mut self, accounts: &Accounts) -> Tree {
-        accounts.processes.iter().for_each(|row| self.add(&row.process, &row.labels, None));
+        accounts.processes.iter().for_each(|row| self.add_row(row));
         let mut nodes = self.nodes;
         nodes.sort_unstable_by_key(|node| node.start_ns);
         // Pids are reused, so a parent is the latest process with its pid.

@@ -5,7 +5,7 @@ use crate::{
     config::Config,
     model::{
         Accounts, CommandLine, ContainerNames, Details, Event, Lookup, MILLISECOND_NS as MS,
-        Question, RequestRecord, SECOND_NS, Service, Totals,
+        Question, RequestRecord, RequestRow, SECOND_NS, Service, Totals,
     },
 };
 use observer_common::{Command, Key, Origin, Reading, Usage, flag, kind};
@@ -31,6 +31,7 @@ impl Run {
             max_processes: usize::MAX,
             logs_requests: true,
             reads_details: true,
+            records: true,
             streams_finished: false,
         };
         Self { core: Core::new(config, settings, SECOND_NS), now_ns: SECOND_NS, unanswered: vec![] }
@@ -156,13 +157,40 @@ fn a_request_gets_its_names_its_totals_and_its_line() {
     assert_eq!(cpu_ms(&run.after(0)), expected);
 
     run.core.review_requests(10 * SECOND_NS);
-    let [RequestRecord::One { request, cost, heaviest, is_partial: false, .. }] =
+    let [RequestRecord::One(RequestRow { request, cost, heaviest, is_partial: false, .. })] =
         &run.core.take_requests()[..]
     else {
         panic!("not one whole line");
     };
     assert_eq!((&*request.id, cost.usage.cpu_ns(), &**heaviest), ("r1", 30 * MS, "git archive"));
     assert_eq!(run.after(0).commands[0].runs_in, ["a.service".into()]);
+}
+
+#[test]
+fn no_storm_pushes_the_process_that_matters_out_of_an_interval() {
+    let mut run = Run::new("");
+    let end = |run: &mut Run, pid, name, cpu_ms, status, flags| {
+        let process = Process::new(pid, 0, UNIT);
+        let last = Reading { status, flags, ..process.reading(kind::FINAL, cpu_ms) };
+        run.apply([process.exec(name, ""), Event::Reading(last)]);
+    };
+    for pid in 10..6000 {
+        match (pid, pid % 3) {
+            (100, _) => end(&mut run, pid, "leak", 1, 9, flag::OOM),
+            (200, _) => end(&mut run, pid, "crash", 1, 11, 0),
+            (300, _) => end(&mut run, pid, "rare", 1, 256, 0),
+            (400, _) => end(&mut run, pid, "heavy", 900, 0, 0),
+            (_, 0) => end(&mut run, pid, "true", 2, 0, 0),
+            (_, 1) => end(&mut run, pid, "false", 2, 256, 0),
+            _ => end(&mut run, pid, "yes", 2, 13, 0),
+        }
+    }
+    run.after(MS);
+    let interval = run.core.take_interval(run.now_ns).unwrap();
+    let kept: Vec<&str> = interval.kept.exits.iter().map(|row| &*row.labels().cmd).collect();
+    assert!(["leak", "crash", "rare", "heavy"].iter().all(|cmd| kept.contains(cmd)), "{kept:?}");
+    assert!(kept.len() < 40 && interval.left_out() + kept.len() as u64 == 5990);
+    assert_eq!(run.core.take_interval(run.now_ns).unwrap(), Default::default());
 }
 
 #[test]
@@ -337,7 +365,7 @@ fn the_core_names_no_probe_file_thread_or_clock() {
         "SystemTime",
     ];
     let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
-    let parts = ["model", "naming", "ledger", "engine/core.rs"];
+    let parts = ["model", "naming", "ledger", "analysis", "engine/core.rs"];
     let entries = parts.iter().flat_map(|part| walkdir::WalkDir::new(source.join(part)));
     for file in entries.map(Result::unwrap).filter(|entry| entry.file_type().is_file()) {
         let text = std::fs::read_to_string(file.path()).unwrap();

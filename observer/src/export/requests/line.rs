@@ -3,7 +3,7 @@
 use crate::{
     config::LogFormat,
     model::{
-        Cost, Name, Request, Waits,
+        Cost, Name, RequestRow, Waits,
         counters::{self, BLOCK_BYTES, Unit},
     },
     text,
@@ -34,25 +34,30 @@ pub struct Layout<'a> {
     pub waits: Waits,
 }
 
-pub fn request(
-    Layout { format, keys, waits }: Layout,
-    unix_ns: u64,
-    request: &Request,
-    cost: &Cost,
-    heaviest: &str,
-    partial: bool,
-) -> String {
+/// Its time is on the wall clock.
+pub fn request(layout: Layout, row: &RequestRow) -> String {
+    render(layout.format, &request_pairs(layout.keys, layout.waits, row))
+}
+
+/// The same as a JSON object, with the labels and fields that it has values for.
+pub fn object(row: &RequestRow, waits: Waits) -> Value {
+    let keys: Vec<Name> = row.request.values.keys().cloned().collect();
+    request_pairs(&keys, waits, row).into_iter().collect()
+}
+
+fn request_pairs<'a>(keys: &'a [Name], waits: Waits, row: &RequestRow) -> Vec<(&'a str, Value)> {
+    let RequestRow { time_ns: unix_ns, request, cost, heaviest, is_partial: partial } = row;
     let mut pairs = vec![
-        ("time", text::timestamp(unix_ns).into()),
+        ("time", text::timestamp(*unix_ns).into()),
         ("correlation_id", (*request.id).into()),
         ("service_name", (*request.service_name).into()),
     ];
     let value = |key: &Name| request.values.get(key).map_or("", |value| value).into();
     pairs.extend(keys.iter().map(|key| (&**key, value(key))));
     pairs.extend(pairs_of(cost, waits));
-    pairs.push(("command.heaviest", heaviest.into()));
+    pairs.push(("command.heaviest", (**heaviest).into()));
     pairs.extend(partial.then_some(("partial", true.into())));
-    render(format, &pairs)
+    pairs
 }
 
 /// The sum of the requests that were left out.
@@ -87,13 +92,16 @@ fn render(format: LogFormat, pairs: &[(&str, Value)]) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::Identity;
+    use crate::model::{Identity, Request};
     use proptest::prelude::*;
 
     fn line(format: LogFormat, id: &str) -> String {
         let identity = Identity { request_id: Some(id.into()), ..Identity::default() };
         let layout = Layout { format, keys: &["repo".into()], waits: Waits::default() };
-        request(layout, 0, &Request::of(&identity), &Cost::default(), id, false)
+        request(
+            layout,
+            &RequestRow { request: Request::of(&identity), heaviest: id.into(), ..<_>::default() },
+        )
     }
 
     #[test]

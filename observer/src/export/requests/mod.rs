@@ -3,11 +3,12 @@
 mod line;
 mod sink;
 
+pub use line::object;
 pub use sink::Output;
 
 use crate::{
     config::{self, Config},
-    model::{Health, Name, RequestRecord, Waits},
+    model::{Health, Name, RequestRecord, RequestRow, Waits},
     source::clock,
 };
 use anyhow::Result;
@@ -58,10 +59,10 @@ impl RequestLog {
     pub fn write(&self, record: &RequestRecord, waits: Waits) {
         let layout = line::Layout { format: self.settings.format, keys: &self.keys, waits };
         self.sink.send(match record {
-            RequestRecord::One { time_ns, request, cost, heaviest, is_partial } => {
-                let unix_ns = clock::unix_ns(*time_ns);
-                line::request(layout, unix_ns, request, cost, heaviest, *is_partial)
-            }
+            RequestRecord::One(row) => line::request(
+                layout,
+                &RequestRow { time_ns: clock::unix_ns(row.time_ns), ..row.clone() },
+            ),
             RequestRecord::LeftOut { time_ns, requests, cost } => {
                 line::summary(layout, clock::unix_ns(*time_ns), *requests, cost)
             }

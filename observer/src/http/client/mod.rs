@@ -1,6 +1,7 @@
-//! Fetches snapshots from a daemon. It connects directly, whatever proxy the environment names.
+//! Fetches snapshots and history from a daemon. It connects directly, whatever proxy the environment names.
 
 mod args;
+mod history;
 mod size;
 mod tls;
 
@@ -17,6 +18,7 @@ use args::PASSWORD_VARIABLE;
 use bytesize::ByteSize;
 use flate2::read::GzDecoder;
 use std::{
+    borrow::Cow,
     io::{self, ErrorKind, Read},
     time::Duration,
 };
@@ -32,13 +34,14 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 /// Before and after decompression.
 const MAX_BODY_BYTES: usize = 32 << 20;
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 struct Target {
     secure: bool,
     /// An IPv6 address keeps its brackets.
     host: String,
     port: u16,
-    path: String,
+    /// What comes before every path, as behind a proxy.
+    base: String,
 }
 
 impl Target {
@@ -66,7 +69,7 @@ impl Target {
         let path = uri.path().trim_end_matches('/');
         let base = path.strip_suffix(PATH).or(path.strip_suffix("/metrics")).unwrap_or(path);
         let host = if authority.host().is_empty() { "localhost" } else { authority.host() };
-        Ok(Self { secure, host: host.to_owned(), port, path: format!("{base}{PATH}") })
+        Ok(Self { secure, host: host.to_owned(), port, base: base.to_owned() })
     }
 
     fn origin(&self) -> String {
@@ -74,6 +77,7 @@ impl Target {
     }
 }
 
+#[derive(Clone)]
 pub struct Client {
     target: Target,
     agent: Agent,
@@ -109,8 +113,17 @@ impl Client {
 
     /// Each call connects anew, so a daemon that has restarted needs nothing more.
     pub fn snapshot(&self) -> Result<Snapshot> {
-        let response = self.fetch().map_err(|error| anyhow!(explain(&error)));
-        response.and_then(|response| decode(&response, MAX_BODY_BYTES)).map_err(|error| {
+        self.read(PATH, &[], |response| decode(response, MAX_BODY_BYTES))
+    }
+
+    fn read<T>(
+        &self,
+        path: &str,
+        query: &[(&str, String)],
+        decode: impl FnOnce(&Response<Vec<u8>>) -> Result<T>,
+    ) -> Result<T> {
+        let response = self.fetch(path, query).map_err(|error| anyhow!(explain(&error)));
+        response.and_then(|response| decode(&response)).map_err(|error| {
             // The peer chose some of these words.
             let why = format!("{error:#}");
             anyhow!("cannot read {}: {}", self.target.origin(), text::printable(&why))
@@ -118,8 +131,13 @@ impl Client {
     }
 
     /// Reads one byte more than a body may have.
-    fn fetch(&self) -> Result<Response<Vec<u8>>, ureq::Error> {
-        let mut request = (self.agent.get(self.target.origin() + &self.target.path))
+    fn fetch(
+        &self,
+        path: &str,
+        query: &[(&str, String)],
+    ) -> Result<Response<Vec<u8>>, ureq::Error> {
+        let mut request = (self.agent.get(self.target.origin() + &self.target.base + path))
+            .query_pairs(query.iter().map(|(name, value)| (*name, &**value)))
             .header(header::ACCEPT_ENCODING, "gzip")
             .header(header::CONNECTION, "close");
         if let Some(authorization) = &self.authorization {
@@ -131,7 +149,8 @@ impl Client {
     }
 }
 
-fn decode(response: &Response<Vec<u8>>, limit: usize) -> Result<Snapshot> {
+/// The body of an answer that is a success, and not too large to parse.
+fn json_of(response: &Response<Vec<u8>>, limit: usize) -> Result<Cow<'_, [u8]>> {
     let (status, body) = (response.status(), &response.body()[..]);
     match status {
         StatusCode::OK => {}
@@ -140,10 +159,13 @@ fn decode(response: &Response<Vec<u8>>, limit: usize) -> Result<Snapshot> {
              --connect.password-file"
         ),
         StatusCode::FORBIDDEN => bail!("{status}: give --connect.cert-file and --connect.key-file"),
-        StatusCode::NOT_FOUND => bail!("{status}: is this an observer?"),
+        StatusCode::NOT_FOUND => bail!("{status}: is this an observer, and as new as this one?"),
         _ => {
-            let start = String::from_utf8_lossy(&body[..body.len().min(200)]);
-            bail!("{status}: {}", start.lines().next().unwrap_or_default())
+            let start = String::from_utf8_lossy(&body[..body.len().min(500)]);
+            let line = start.lines().next().unwrap_or_default();
+            // That is how the daemon says that history has no answer, and why.
+            ensure!(status == StatusCode::UNPROCESSABLE_ENTITY, "{status}: {line}");
+            bail!("{line}")
         }
     }
     let gzip = response.headers().get(header::CONTENT_ENCODING).is_some_and(|name| name == "gzip");
@@ -151,13 +173,18 @@ fn decode(response: &Response<Vec<u8>>, limit: usize) -> Result<Snapshot> {
     let json = if gzip && body.len() <= limit {
         let mut decoder = GzDecoder::new(body).take(limit as u64 + 1);
         decoder.read_to_end(&mut inflated).context("bad gzip")?;
-        &inflated
+        Cow::Owned(inflated)
     } else {
-        body
+        Cow::Borrowed(body)
     };
-    size::check(json)?;
+    size::check(&json)?;
     let (shown, cure) = (ByteSize(limit as u64), size::CURE);
     ensure!(json.len() <= limit, "the answer is over the limit of {shown}: {cure}");
+    Ok(json)
+}
+
+fn decode(response: &Response<Vec<u8>>, limit: usize) -> Result<Snapshot> {
+    let json = &json_of(response, limit)?;
     let snapshot = serde_json::from_slice::<wire::Snapshot>(json).map(Snapshot::from).ok();
     // A later version may give a key another type, and then only its number can be read.
     let alone = || serde_json::from_slice::<wire::Version>(json).map_or(0, |it| it.version);
@@ -218,7 +245,7 @@ mod tests {
             let target = Target::parse(text, false).unwrap();
             let scheme = if secure { "https" } else { "http" };
             assert_eq!(target.origin(), format!("{scheme}://{address}"), "{text}");
-            assert_eq!(target.path, format!("{base}{PATH}"), "{text}");
+            assert_eq!(target.base, base, "{text}");
         }
         assert!(Target::parse("node:7", true).unwrap().secure);
     }

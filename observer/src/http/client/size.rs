@@ -5,7 +5,7 @@ use anyhow::{Result, ensure};
 
 /// Objects and lists that are items of a list.
 const MAX_ROWS: usize = 50_000;
-/// A row of a real snapshot has up to 30.
+/// A row of a real snapshot has about 30.
 const MAX_VALUES: usize = 30 * MAX_ROWS;
 const MAX_DEPTH: usize = 32;
 /// A real object has the keys of a row, or one for each `[[label]]`.

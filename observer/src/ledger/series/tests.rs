@@ -88,11 +88,15 @@ proptest! {
     #![proptest_config(crate::testing::seeded())]
 
     #[test]
-    fn the_limit_holds_and_a_reader_sees_all_credit(
+    fn the_limit_holds_and_a_reader_and_history_see_all_credit(
         max in 2..40usize,
         credits in prop::collection::vec((0..12u8, 0..40u8, 0..2 * SECOND_NS, 0..8u8), 0..300),
+        is_recorded: bool,
     ) {
         let mut series = series(&format!("[series]\nmax = {max}\nexpire_after = '5s'"));
+        series.is_recorded = is_recorded;
+        let take_cpu = |series: &mut Series| series.take_rises().iter().map(|row| row.totals.user_ns).sum::<u64>();
+        let mut recorded = 0;
         let mut last_seen = HashMap::<(Arc<Labels>, u64), u64>::default();
         let (mut truth, mut now_ns, mut fetches) = (0, 0, Fetches::default());
         let name = |n: u8| if n == 0 { OTHER.to_owned() } else { n.to_string() };
@@ -102,6 +106,7 @@ proptest! {
             series.credit(&labels(&name(service), &name(cmd)), &cpu(cpu_ns), 0, now_ns);
             series.maintain(&fetches, now_ns);
             prop_assert!(series.rows.len() <= max);
+            recorded += if then == 1 { take_cpu(&mut series) } else { 0 };
             if then == 0 {
                 fetches.last_fetch_ns = now_ns + 1;
                 for row in series.report() {
@@ -111,5 +116,6 @@ proptest! {
             }
         }
         prop_assert_eq!(last_seen.values().sum::<u64>(), truth);
+        prop_assert!(!is_recorded || recorded + take_cpu(&mut series) == truth);
     }
 }

@@ -5,7 +5,7 @@ use super::{
     pressure_files::{read_cgroup, read_host},
 };
 use crate::{
-    model::{Pressure, PressureReport, Service, ServicePressure, ServiceTable},
+    model::{Pressure, PressureReport, Service, ServicePressure, ServiceTable, add_rise},
     source::Paths,
 };
 use std::{
@@ -13,18 +13,6 @@ use std::{
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
-
-fn add_rise(sum: &mut Pressure, now: &Pressure, before: &Pressure) {
-    let add = |sum: &mut Option<u64>, now: Option<u64>, before: Option<u64>| {
-        if let Some(now) = now {
-            *sum = Some(sum.unwrap_or(0).saturating_add(now.saturating_sub(before.unwrap_or(0))));
-        }
-    };
-    for ((sum, now), before) in sum.iter_mut().zip(now).zip(before) {
-        add(&mut sum.waiting_us, now.waiting_us, before.waiting_us);
-        add(&mut sum.stalled_us, now.stalled_us, before.stalled_us);
-    }
-}
 
 /// A cgroup's pressure when it was last read.
 #[derive(Default)]

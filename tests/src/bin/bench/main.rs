@@ -2,6 +2,7 @@
 
 mod accuracy;
 mod cost;
+mod history;
 mod plot;
 mod rival;
 mod soak;
@@ -15,6 +16,7 @@ fn main() {
         ["idle"] => cost::idle(),
         ["start"] => cost::start(),
         ["scale"] => cost::scale(),
+        ["history"] => history::run(),
         ["accuracy", plot] => accuracy::compare(plot),
         ["soak", count] => soak::run(count.parse().expect("a number of processes")),
         _ => panic!("run this through `cargo xtask bench` or `cargo xtask soak`"),

@@ -1,8 +1,8 @@
-//! What happened between two snapshots.
+//! What happened in one interval: between two snapshots, or in a period of history.
 
 use crate::model::{
-    CommandRow, FieldRanking, Labels, Pressure, ProcessRow, Quotas, Service, Snapshot, Totals,
-    Waits,
+    CommandRow, FieldRanking, HostCpu, Labels, Name, Period, Pressure, ProcessRow, Quotas, Service,
+    Snapshot, Span, Totals, Waits,
 };
 use foldhash::HashMap;
 use std::sync::Arc;
@@ -36,8 +36,17 @@ pub struct ServiceQuotas {
     pub now: Quotas,
 }
 
+/// What only a frame from history has.
+pub struct Past {
+    pub span: Span,
+    pub host: Name,
+    /// Processes that ended, and were not kept.
+    pub left_out: u64,
+}
+
 #[derive(Default)]
 pub struct Frame {
+    pub past: Option<Past>,
     pub time_ns: u64,
     pub unix_time_ns: u64,
     pub elapsed_ns: u64,
@@ -58,7 +67,7 @@ pub struct Frame {
     pub fields: Vec<FieldRanking>,
 }
 
-fn shares(now: &Pressure, before: Option<&Pressure>, over_ns: u64) -> Shares {
+pub fn shares(now: &Pressure, before: Option<&Pressure>, over_ns: u64) -> Shares {
     std::array::from_fn(|at| {
         let before = before.map(|before| before[at]).unwrap_or_default();
         [(now[at].waiting_us, before.waiting_us), (now[at].stalled_us, before.stalled_us)].map(
@@ -137,6 +146,7 @@ impl Frame {
                 )
             });
         Self {
+            past: None,
             time_ns: now.accounts.time_ns,
             unix_time_ns: now.unix_time_ns,
             elapsed_ns,
@@ -157,6 +167,70 @@ impl Frame {
             quotas: quotas.collect(),
             fields: now.accounts.fields.clone(),
         }
+    }
+
+    /// It knows nothing before the period, so what is since the start is the same as what is in it.
+    pub fn of(period: &Period) -> Self {
+        let Period { span, elapsed_ns, kept, .. } = period;
+        let commands =
+            period.commands.iter().map(|row| Command { row: row.clone(), since_start: row.totals });
+        let running = kept.running.iter().map(|(row, cpu_ns)| Running {
+            row: row.clone(),
+            interval: Totals { user_ns: *cpu_ns, ..Totals::default() },
+        });
+        let with_pressure =
+            period.services.iter().filter(|row| row.pressure != Pressure::default());
+        let pressure = with_pressure.map(|row| ServicePressure {
+            service: row.service.clone(),
+            cgroups: row.cgroups,
+            shares: shares(&row.pressure, None, elapsed_ns.saturating_mul(row.cgroups.max(1))),
+            since_start: row.pressure,
+        });
+        let with_quotas = period.services.iter().filter(|row| row.quotas != Quotas::default());
+        let quotas = with_quotas.map(|row| ServiceQuotas {
+            service: row.service.clone(),
+            throttled_ns: row.quotas.throttled_ns.unwrap_or(0),
+            now: row.quotas,
+        });
+        let busy = |HostCpu { cpus, busy_ns, .. }| {
+            (cpus, (busy_ns as f64 / *elapsed_ns.max(&1) as f64).min(cpus.into()))
+        };
+        Self {
+            past: Some(Past {
+                span: *span,
+                host: period.host.name.clone(),
+                left_out: period.left_out(),
+            }),
+            time_ns: span.until_ns,
+            unix_time_ns: span.until_ns,
+            elapsed_ns: *elapsed_ns,
+            uptime_ns: *elapsed_ns,
+            scoped: period.scoped,
+            waits: period.waits,
+            host_cpu: period.host_cpu.map(busy),
+            host_pressure: shares(&period.host_pressure, None, *elapsed_ns),
+            all: period.all(),
+            losses: period
+                .losses
+                .iter()
+                .map(|(reason, count)| (reason.clone(), *count, *count))
+                .collect(),
+            commands: commands.collect(),
+            running: running.collect(),
+            exits: kept.exits.clone(),
+            pressure: pressure.collect(),
+            quotas: quotas.collect(),
+            fields: period.fields.clone(),
+        }
+    }
+
+    /// On the wall clock.
+    pub fn span(&self) -> Span {
+        let live = Span {
+            since_ns: self.unix_time_ns.saturating_sub(self.elapsed_ns),
+            until_ns: self.unix_time_ns,
+        };
+        self.past.as_ref().map_or(live, |past| past.span)
     }
 
     pub fn per_second(&self, amount: u64) -> f64 {

@@ -2,12 +2,16 @@
 //! change, but no key here may. Every key has a default, so that a `top` and a daemon of different
 //! releases work together.
 
+pub mod history;
+mod rows;
+
+use super::disclosure::Disclosure;
 use crate::model::{
-    self, Accounts, FieldRanking, Health, Host, HostCpu, Labels, Name, Pressure, Quotas, Service,
-    Totals, Waits,
+    self, Accounts, FieldRanking, Health, Host, HostCpu, Name, Pressure, Quotas, Service, Waits,
 };
+use rows::{Command, Process};
 use serde::{Deserialize, Serialize};
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
 
 /// The one key that every version of a snapshot has.
 #[derive(Deserialize)]
@@ -41,44 +45,6 @@ pub struct Snapshot {
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-struct Command {
-    #[serde(flatten)]
-    labels: Arc<Labels>,
-    born_ns: u64,
-    totals: Totals,
-    running: u64,
-    threads: u64,
-    blocked_threads: u64,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    runs_in: Vec<Name>,
-    resident_bytes: u64,
-    max_rss_bytes: Option<u64>,
-}
-
-#[derive(Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-struct Process {
-    #[serde(flatten)]
-    labels: Arc<Labels>,
-    pid: u32,
-    ppid: u32,
-    start_ns: u64,
-    usage: Totals,
-    resident_bytes: u64,
-    peak_bytes: u64,
-    exit: Option<Exit>,
-}
-
-#[derive(Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-struct Exit {
-    time_ns: u64,
-    status: u16,
-    oom: bool,
-}
-
-#[derive(Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
 struct PressureReport {
     host: Pressure,
     services: Vec<ServicePressure>,
@@ -101,21 +67,11 @@ struct ServiceQuotas {
     quotas: Quotas,
 }
 
-/// Leaves out the fields whose values may not leave the host.
-impl From<&model::Snapshot> for Snapshot {
-    fn from(snapshot: &model::Snapshot) -> Self {
+impl Snapshot {
+    pub fn new(snapshot: &model::Snapshot, disclosure: Disclosure) -> Self {
         let model::Snapshot { host, accounts, pressure, health, .. } = snapshot;
-        let commands = accounts.commands.iter().map(|row| Command {
-            labels: row.labels.clone(),
-            born_ns: row.born_ns,
-            totals: row.totals,
-            running: row.running,
-            threads: row.threads,
-            blocked_threads: row.blocked_threads,
-            runs_in: row.runs_in.clone(),
-            resident_bytes: row.resident_bytes,
-            max_rss_bytes: row.max_rss_bytes,
-        });
+        let (commands, disclosure) =
+            (accounts.commands.iter().map(Command::from), &disclosure.without_args());
         let quotas = snapshot.quotas.iter();
         let quotas =
             quotas.map(|row| ServiceQuotas { service: row.service.clone(), quotas: row.quotas });
@@ -135,9 +91,9 @@ impl From<&model::Snapshot> for Snapshot {
             waits: snapshot.waits,
             series_limit: accounts.series_limit,
             commands: commands.collect(),
-            processes: accounts.processes.iter().map(Process::from).collect(),
-            exits: accounts.exits.iter().map(Process::from).collect(),
-            fields: accounts.fields.iter().filter(|field| field.is_served).cloned().collect(),
+            processes: Process::list(&accounts.processes, disclosure),
+            exits: Process::list(&accounts.exits, disclosure),
+            fields: disclosure.fields(&accounts.fields),
             host_cpu: snapshot.host_cpu,
             pressure: PressureReport { host: pressure.host, services: services.collect() },
             quotas: quotas.collect(),
@@ -150,19 +106,7 @@ impl From<&model::Snapshot> for Snapshot {
 /// What the wire does not carry is left at its default.
 impl From<Snapshot> for model::Snapshot {
     fn from(wire: Snapshot) -> Self {
-        let commands = wire.commands.into_iter().map(|row| model::CommandRow {
-            labels: row.labels,
-            born_ns: row.born_ns,
-            totals: row.totals,
-            running: row.running,
-            resident_bytes: row.resident_bytes,
-            max_rss_bytes: row.max_rss_bytes,
-            threads: row.threads,
-            blocked_threads: row.blocked_threads,
-            runs_in: row.runs_in,
-            details: None,
-            durations: None,
-        });
+        let commands = wire.commands.into_iter().map(Into::into);
         let quotas = wire.quotas.into_iter().map(|ServiceQuotas { service, quotas }| {
             model::ServiceQuotas { service, born_ns: 0, quotas }
         });
@@ -195,33 +139,5 @@ impl From<Snapshot> for model::Snapshot {
             health: Health { losses: wire.losses, collectors: wire.collectors },
             ..Self::default()
         }
-    }
-}
-
-impl From<&model::ProcessRow> for Process {
-    fn from(row: &model::ProcessRow) -> Self {
-        let model::Process { pid, ppid, start_ns, usage, resident_bytes, peak_bytes, exit, .. } =
-            row.process;
-        let exit = exit.map(|model::Exit { time_ns, status, oom }| Exit { time_ns, status, oom });
-        let labels = row.labels.clone();
-        Self { labels, pid, ppid, start_ns, usage, resident_bytes, peak_bytes, exit }
-    }
-}
-
-impl From<Process> for model::ProcessRow {
-    fn from(row: Process) -> Self {
-        let Process { labels, pid, ppid, start_ns, usage, resident_bytes, peak_bytes, exit } = row;
-        let exit = exit.map(|Exit { time_ns, status, oom }| model::Exit { time_ns, status, oom });
-        let process = model::Process {
-            pid,
-            ppid,
-            start_ns,
-            usage,
-            resident_bytes,
-            peak_bytes,
-            exit,
-            ..<_>::default()
-        };
-        Self { labels, process }
     }
 }

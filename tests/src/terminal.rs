@@ -1,6 +1,6 @@
 //! A program on a real pseudo-terminal, and the screen that its output draws.
 
-use observer_tests::eventually;
+use crate::eventually;
 use rustix::{
     process::{Pid, Signal},
     pty::{self, OpenptFlags},

@@ -1,41 +1,6 @@
 //! Says of each service why it waits, or that it is why others do. `docs/waiting.md` has the rules.
 
-use serde::Serialize;
-
-/// The gravest first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Cause {
-    CpuHog,
-    DiskHog,
-    MemoryLimit,
-    Throttled,
-    Starved,
-    /// It queues for a CPU, but only behind its own threads or services like it.
-    Crowded,
-    MemoryWait,
-    DiskWait,
-}
-
-impl Cause {
-    pub fn is_culprit(self) -> bool {
-        matches!(self, Self::CpuHog | Self::DiskHog)
-    }
-
-    /// Culprits are in capitals.
-    pub fn describe(self) -> &'static str {
-        match self {
-            Self::CpuHog => "CPU HOG",
-            Self::DiskHog => "DISK HOG",
-            Self::MemoryLimit => "memory limit",
-            Self::Throttled => "throttled",
-            Self::Starved => "starved",
-            Self::Crowded => "crowded",
-            Self::MemoryWait => "memory wait",
-            Self::DiskWait => "disk wait",
-        }
-    }
-}
+use crate::model::Cause;
 
 /// What one service did in an interval. Times are in seconds a second.
 #[derive(Clone, Copy, Default)]
@@ -128,7 +93,8 @@ pub fn explain(loads: &[Load]) -> Vec<Vec<Cause>> {
 
 #[cfg(test)]
 mod tests {
-    use super::{Cause::*, *};
+    use super::*;
+    use Cause::*;
 
     fn cpu(cpu: f64, cpu_wait: f64) -> Load {
         Load { cpu, cpu_wait, ..Load::default() }

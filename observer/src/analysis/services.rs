@@ -1,10 +1,10 @@
 //! Joins what is known of each service: its commands' usage, and its cgroups' pressure and quotas.
 
 use super::{
-    causes::{self, Cause, Load},
+    causes::{self, Load},
     frame::{Frame, ServicePressure, ServiceQuotas},
 };
-use crate::model::{Name, Service, Totals};
+use crate::model::{Cause, Labels, Name, Service, Totals};
 use observer_common::Outcome;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -123,4 +123,12 @@ pub fn linked_name_of(service: &Service, others: &BTreeSet<&Name>) -> String {
         [] => full_name_of(service),
         _ => format!("{} ({})", full_name_of(service), names.join(", ")),
     }
+}
+
+/// With what else sets it apart from the same command in the same service.
+pub fn command_of(labels: &Labels) -> String {
+    let details = [&labels.service.k8s_container].into_iter().chain(labels.extra.values());
+    details
+        .filter(|detail| !detail.is_empty())
+        .fold(labels.command(), |name, detail| format!("{name} [{detail}]"))
 }

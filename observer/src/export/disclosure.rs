@@ -1,0 +1,53 @@
+//! What may leave the host over HTTP. Stored history obeys today's config, not that of its time.
+
+use crate::{
+    config::Config,
+    model::{FieldRanking, Identity, Name, ProcessRow, RequestRow},
+};
+
+pub struct Disclosure {
+    /// The fields that have `serve = true`.
+    fields: Vec<Name>,
+    labels: Vec<Name>,
+    request_ids: bool,
+    args: bool,
+}
+
+impl Disclosure {
+    pub fn of(config: &Config) -> Self {
+        let fields = config.fields.iter().map(toml::Spanned::get_ref).filter(|field| field.serve);
+        Self {
+            fields: fields.map(|field| field.name.0.clone()).collect(),
+            labels: config.labels.iter().map(|label| label.get_ref().name.0.clone()).collect(),
+            request_ids: config.requests.as_ref().is_some_and(|requests| requests.serve_ids),
+            args: config.history.serve_args,
+        }
+    }
+
+    pub fn without_args(self) -> Self {
+        Self { args: false, ..self }
+    }
+
+    pub fn fields(&self, fields: &[FieldRanking]) -> Vec<FieldRanking> {
+        fields.iter().filter(|field| self.fields.contains(&field.name)).cloned().collect()
+    }
+
+    pub fn process(&self, row: &ProcessRow) -> ProcessRow {
+        let mut identity = Identity::clone(&row.identity);
+        identity.fields.retain(|name, _| self.fields.contains(name));
+        identity.request_id.take_if(|_| !self.request_ids);
+        let args = if self.args { row.args.clone() } else { <_>::default() };
+        ProcessRow { identity: identity.into(), args, ..row.clone() }
+    }
+
+    pub fn request(&self, row: &RequestRow) -> RequestRow {
+        let mut row = row.clone();
+        row.request
+            .values
+            .retain(|name, _| self.fields.contains(name) || self.labels.contains(name));
+        if !self.request_ids {
+            row.request.id = Name::default();
+        }
+        row
+    }
+}

@@ -1,0 +1,511 @@
+//! Reads periods from one file, which may come from anywhere and hold anything.
+
+use super::{
+    columns::{self, APPLICATION_ID, Column, FORMAT, KIB, MICROSECOND_NS, ROW_BITS},
+    thinning::{command_at_rest, service_at_rest},
+};
+use crate::{
+    model::{
+        CommandRow, Cost, Exit, FieldRanking, Host, HostCpu, Identity, Kept, Labels,
+        MILLISECOND_NS, Name, Period, Pressure, Process, ProcessRow, Quotas, Ranked, RankedCommand,
+        Ranking, Request, RequestRow, Service, ServiceFilter, ServiceRow, Span, Totals, Waits,
+    },
+    text,
+};
+use anyhow::{Result, bail};
+use foldhash::HashMap;
+use rusqlite::{
+    Connection, ErrorCode, OpenFlags, config::DbConfig, limits::Limit, types::ValueRef,
+};
+use serde::de::DeserializeOwned;
+use std::{
+    cmp::Reverse,
+    collections::BTreeMap,
+    fmt,
+    ops::RangeInclusive,
+    os::unix::ffi::OsStrExt,
+    path::Path,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+const MAX_VALUE_BYTES: i32 = 1 << 20;
+/// No query of a sound file gives more.
+const MAX_ROWS: usize = 1 << ROW_BITS;
+/// Nor do all of them together take this long.
+const MAX_TIME: Duration = Duration::from_secs(60);
+
+/// A file is not what history writes.
+#[derive(Debug)]
+pub struct Damage(pub String);
+
+impl fmt::Display for Damage {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Damage {}
+
+/// As opposed to a lack of rights, room or time.
+pub fn is_damage(error: &anyhow::Error) -> bool {
+    let code = error.downcast_ref::<rusqlite::Error>().and_then(rusqlite::Error::sqlite_error_code);
+    error.is::<Damage>()
+        || matches!(code, Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase))
+}
+
+/// Takes the values of a row from left to right. One of the wrong type reads as NULL.
+struct Cells<'a> {
+    row: &'a rusqlite::Row<'a>,
+    at: usize,
+}
+
+impl<'a> Cells<'a> {
+    fn next(&mut self) -> ValueRef<'a> {
+        self.at += 1;
+        self.row.get_ref(self.at - 1).unwrap_or(ValueRef::Null)
+    }
+
+    fn skip(&mut self, count: usize) {
+        self.at += count;
+    }
+
+    fn optional(&mut self, unit: u64) -> Option<u64> {
+        Some(u64::try_from(self.next().as_i64().ok()?).ok()?.saturating_mul(unit))
+    }
+
+    fn scaled(&mut self, unit: u64) -> u64 {
+        self.optional(unit).unwrap_or(0)
+    }
+
+    fn count(&mut self) -> u64 {
+        self.scaled(1)
+    }
+
+    fn flag(&mut self) -> bool {
+        self.count() != 0
+    }
+
+    fn thousandths(&mut self) -> Option<f64> {
+        self.optional(1).map(|thousandths| thousandths as f64 / 1000.0)
+    }
+
+    fn text(&mut self) -> Option<&'a str> {
+        self.next().as_str().ok()
+    }
+
+    fn name(&mut self) -> Name {
+        text::name(self.text().unwrap_or_default())
+    }
+
+    fn json<T: DeserializeOwned + Default>(&mut self) -> T {
+        self.text().and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default()
+    }
+
+    fn counters<'c>(&mut self, totals: &mut Totals, columns: impl IntoIterator<Item = &'c Column>) {
+        columns.into_iter().for_each(|Column(field, unit)| *field(totals) = self.scaled(*unit));
+    }
+
+    fn pressure(&mut self) -> Pressure {
+        let mut pressure = Pressure::default();
+        columns::pressure_lines(&mut pressure).into_iter().for_each(|us| *us = self.optional(1));
+        pressure
+    }
+}
+
+/// A row of `periods`.
+pub struct Entry {
+    pub id: u64,
+    pub block: u64,
+    pub is_sum: bool,
+    /// Without its rows.
+    pub period: Period,
+}
+
+#[derive(Clone, Default)]
+struct LabelSet {
+    labels: Arc<Labels>,
+    runs_in: Vec<Name>,
+}
+
+/// It sees the file as it was when it was opened.
+pub struct FileReader {
+    db: Connection,
+    names: HashMap<u64, Arc<str>>,
+    label_sets: HashMap<u64, LabelSet>,
+    /// In the order of time.
+    pub entries: Vec<Entry>,
+}
+
+/// The keys of all rows of some periods, as a condition.
+fn keys_of(ids: &RangeInclusive<u64>) -> String {
+    let first_key = |id: u64| id.min(1 << 40) << ROW_BITS;
+    format!(
+        "key >= {} AND key < {}",
+        first_key(*ids.start()),
+        first_key(ids.end().saturating_add(1))
+    )
+}
+
+fn connect(path: &Path, deadline: Option<Instant>) -> Result<Connection> {
+    // Its error says more than SQLite's does.
+    path.metadata()?;
+    // With no log, nothing writes to it. SQLite would make one for a file in WAL mode, or fail to.
+    let has_log = path.with_extension("db-wal").exists();
+    let escaped: String =
+        path.as_os_str().as_bytes().iter().map(|byte| format!("%{byte:02x}")).collect();
+    let flags = OpenFlags::SQLITE_OPEN_READ_ONLY
+        | OpenFlags::SQLITE_OPEN_URI
+        | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+    let db = Connection::open_with_flags(
+        format!("file:{escaped}?immutable={}", u8::from(!has_log)),
+        flags,
+    )?;
+    db.set_db_config(DbConfig::SQLITE_DBCONFIG_TRUSTED_SCHEMA, false)?;
+    db.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_VIEW, false)?;
+    db.set_limit(Limit::SQLITE_LIMIT_LENGTH, MAX_VALUE_BYTES)?;
+    let deadline = deadline.unwrap_or_else(|| Instant::now() + MAX_TIME);
+    db.progress_handler(50_000, Some(move || Instant::now() > deadline));
+    db.execute_batch("PRAGMA temp_store = MEMORY; PRAGMA cache_size = -512; BEGIN")?;
+
+    let pragma = |name| db.pragma_query_value(None, name, |row| row.get::<_, i64>(0));
+    let format = pragma("user_version")?;
+    if pragma("application_id")? != i64::from(APPLICATION_ID) {
+        bail!(Damage("it is not a file of history".into()));
+    } else if format > FORMAT.into() {
+        bail!(
+            "a later release wrote it, in format {format}, and this one reads up to {FORMAT}: upgrade observer"
+        );
+    }
+    Ok(db)
+}
+
+/// When the last period of a file ended. `None` if it has none.
+pub fn end_of(path: &Path, deadline: Option<Instant>) -> Result<Option<u64>> {
+    let last = "SELECT until_ms FROM periods ORDER BY id DESC LIMIT 1";
+    Ok(select(&connect(path, deadline)?, last, |cells| cells.scaled(MILLISECOND_NS))?.pop())
+}
+
+fn select<T>(db: &Connection, sql: &str, mut read: impl FnMut(&mut Cells) -> T) -> Result<Vec<T>> {
+    let (mut statement, mut all) = (db.prepare(sql)?, Vec::new());
+    let mut rows = statement.query([])?;
+    while let Some(row) = rows.next()? {
+        if all.len() == MAX_ROWS {
+            bail!(Damage("it has too many rows".into()));
+        }
+        all.push(read(&mut Cells { row, at: 0 }));
+    }
+    Ok(all)
+}
+
+impl FileReader {
+    pub fn open(path: &Path, deadline: Option<Instant>) -> Result<Self> {
+        let db = connect(path, deadline)?;
+        let recording = select(&db, "SELECT * FROM recording", |cells| {
+            (Host { name: cells.name(), boot_id: cells.name() }, cells.flag())
+        });
+        let (host, scoped) = recording?.pop().unwrap_or_default();
+        let names = select(&db, "SELECT * FROM names", |cells| {
+            (cells.count(), cells.text().unwrap_or_default().into())
+        })?;
+        let label_sets = select(&db, "SELECT * FROM label_sets", |cells| {
+            let id = cells.count();
+            let service = Service {
+                service_name: cells.name(),
+                k8s_namespace: cells.name(),
+                k8s_container: cells.name(),
+            };
+            let labels =
+                Labels { service, cmd: cells.name(), subcmd: cells.name(), extra: cells.json() };
+            (id, LabelSet { labels: labels.into(), runs_in: cells.json() })
+        })?;
+        let entries = select(&db, "SELECT * FROM periods ORDER BY id", |cells| {
+            let (id, block, is_sum) = (cells.count(), cells.count(), cells.flag());
+            let span = Span {
+                since_ns: cells.scaled(MILLISECOND_NS),
+                until_ns: cells.scaled(MILLISECOND_NS),
+            };
+            cells.skip(1);
+            let (elapsed_ns, waits) =
+                (cells.scaled(MICROSECOND_NS), Waits { cpu: cells.flag(), io: cells.flag() });
+            let (cpus, busy_ns, total_ns) =
+                (cells.optional(1), cells.scaled(MICROSECOND_NS), cells.scaled(MICROSECOND_NS));
+            let host_cpu = cpus.map(|cpus| HostCpu { cpus: cpus as u32, busy_ns, total_ns });
+            cells.skip(1);
+            let (losses, host_pressure, host) = (cells.json(), cells.pressure(), host.clone());
+            let period = Period {
+                span,
+                elapsed_ns,
+                host,
+                scoped,
+                waits,
+                host_cpu,
+                host_pressure,
+                losses,
+                ..<_>::default()
+            };
+            Entry { id, block, is_sum, period }
+        })?;
+        Ok(Self {
+            db,
+            names: names.into_iter().collect(),
+            label_sets: label_sets.into_iter().collect(),
+            entries,
+        })
+    }
+
+    pub fn intervals(&self) -> impl Iterator<Item = &Entry> {
+        self.entries.iter().filter(|entry| !entry.is_sum)
+    }
+
+    fn name(&self, id: u64) -> Name {
+        self.names.get(&id).cloned().unwrap_or_default()
+    }
+
+    fn values(&self, id: u64) -> BTreeMap<Name, Name> {
+        serde_json::from_str(&self.name(id)).unwrap_or_default()
+    }
+
+    /// `key` may be just the id.
+    fn label_set(&self, key: u64) -> LabelSet {
+        self.label_sets.get(&(key % (1 << ROW_BITS))).cloned().unwrap_or_default()
+    }
+
+    /// The rows that are stored for `entry`, but for single processes and requests.
+    pub fn period(&self, entry: &Entry) -> Result<Period> {
+        let ids = entry.id..=entry.id;
+        Ok(Period {
+            commands: self.commands(&ids)?,
+            services: self.services(&ids)?,
+            fields: self.fields(entry)?,
+            ..entry.period.clone()
+        })
+    }
+
+    /// The same, with the rows that were left out because they would only have repeated themselves.
+    pub fn whole_period(&self, entry: &Entry) -> Result<Period> {
+        let mut period = self.period(entry)?;
+        if entry.is_sum || entry.block >= entry.id {
+            return Ok(period);
+        }
+        let earlier = entry.block..=entry.id - 1;
+        let mut commands: BTreeMap<_, _> =
+            self.commands(&earlier)?.into_iter().map(|it| (it.labels.clone(), it)).collect();
+        period.commands.iter().for_each(|row| drop(commands.remove(&row.labels)));
+        period
+            .commands
+            .extend(commands.values().filter(|row| row.running > 0).map(command_at_rest));
+        let mut services: BTreeMap<_, _> =
+            self.services(&earlier)?.into_iter().map(|it| (it.service.clone(), it)).collect();
+        period.services.iter().for_each(|row| drop(services.remove(&row.service)));
+        period.services.extend(services.values().map(service_at_rest));
+        Ok(period)
+    }
+
+    fn commands(&self, ids: &RangeInclusive<u64>) -> Result<Vec<CommandRow>> {
+        let mut rows = select(
+            &self.db,
+            &format!("SELECT * FROM usage WHERE {} ORDER BY key", keys_of(ids)),
+            |cells| {
+                let key = cells.count();
+                let LabelSet { labels, runs_in } = self.label_set(key);
+                let (ended_cpu_ns, lifetime_ns) =
+                    (cells.optional(MICROSECOND_NS), cells.optional(MICROSECOND_NS));
+                let (running, threads) = (cells.count(), cells.count());
+                let (resident_bytes, max_rss_bytes) = (cells.scaled(KIB), cells.optional(KIB));
+                let mut totals = Totals::default();
+                cells.counters(&mut totals, columns::COMMON);
+                totals.ended_cpu_ns = ended_cpu_ns.unwrap_or(totals.cpu_ns());
+                totals.lifetime_ns = lifetime_ns.unwrap_or(totals.real_ns);
+                (
+                    key,
+                    CommandRow {
+                        labels,
+                        runs_in,
+                        totals,
+                        running,
+                        threads,
+                        resident_bytes,
+                        max_rss_bytes,
+                        ..<_>::default()
+                    },
+                )
+            },
+        )?;
+        select(&self.db, &format!("SELECT * FROM rare_usage WHERE {}", keys_of(ids)), |cells| {
+            let Ok(at) = rows.binary_search_by_key(&cells.count(), |(key, _)| *key) else { return };
+            rows[at].1.blocked_threads = cells.count();
+            // `[details]` are there for SQL alone.
+            cells.skip(4);
+            cells.counters(&mut rows[at].1.totals, columns::RARE);
+        })?;
+        Ok(rows.into_iter().map(|(_, row)| row).collect())
+    }
+
+    fn services(&self, ids: &RangeInclusive<u64>) -> Result<Vec<ServiceRow>> {
+        select(
+            &self.db,
+            &format!("SELECT * FROM service_usage WHERE {} ORDER BY key", keys_of(ids)),
+            |cells| ServiceRow {
+                service: self.label_set(cells.count()).labels.service.clone(),
+                cgroups: cells.count(),
+                quotas: Quotas {
+                    throttled_ns: cells.optional(MICROSECOND_NS),
+                    cpu_limit_cores: cells.thousandths(),
+                    memory_bytes: cells.optional(KIB),
+                    memory_limit_bytes: cells.optional(KIB),
+                    memory_worst_ratio: cells.thousandths(),
+                },
+                pressure: cells.pressure(),
+            },
+        )
+    }
+
+    fn fields(&self, entry: &Entry) -> Result<Vec<FieldRanking>> {
+        let keys = keys_of(&(entry.id..=entry.id));
+        let mut fields = select(
+            &self.db,
+            &format!("SELECT * FROM field_totals WHERE {keys} ORDER BY key"),
+            |cells| {
+                cells.skip(1);
+                let name = self.name(cells.count());
+                let mut ranking = |unit| Ranking {
+                    total: cells.scaled(unit),
+                    max_error: cells.scaled(unit),
+                    values: Vec::new(),
+                };
+                FieldRanking {
+                    name,
+                    window_ns: entry.period.elapsed_ns,
+                    cpu_ns: ranking(MICROSECOND_NS),
+                    io_bytes: ranking(1),
+                }
+            },
+        )?;
+        if fields.is_empty() {
+            return Ok(fields);
+        }
+        // A value's own row comes before those of the commands behind it.
+        select(
+            &self.db,
+            &format!("SELECT * FROM field_weights WHERE {keys} ORDER BY key"),
+            |cells| {
+                cells.skip(1);
+                let (name, value, label_set) =
+                    (self.name(cells.count()), self.name(cells.count()), cells.optional(1));
+                let (cpu_ns, io_bytes) = (cells.optional(MICROSECOND_NS), cells.optional(1));
+                let Some(field) = fields.iter_mut().find(|field| field.name == name) else {
+                    return;
+                };
+                let ranked = |weight| Ranked { value: value.clone(), weight, commands: Vec::new() };
+                match label_set {
+                    None => {
+                        field.cpu_ns.values.extend(cpu_ns.map(ranked));
+                        field.io_bytes.values.extend(io_bytes.map(ranked));
+                    }
+                    Some(id) => {
+                        let command = RankedCommand {
+                            labels: self.label_set(id).labels,
+                            weight: cpu_ns.unwrap_or(0),
+                        };
+                        if let Some(ranked) =
+                            field.cpu_ns.values.iter_mut().find(|it| it.value == value)
+                        {
+                            ranked.commands.push(command);
+                        }
+                    }
+                }
+            },
+        )?;
+        let rankings = fields.iter_mut().flat_map(|field| [&mut field.cpu_ns, &mut field.io_bytes]);
+        rankings.for_each(|ranking| ranking.values.sort_by_key(|ranked| Reverse(ranked.weight)));
+        Ok(fields)
+    }
+
+    /// The rows of some intervals that belong to the services of `filter`, as a condition.
+    pub fn condition(&self, ids: &RangeInclusive<u64>, filter: &ServiceFilter) -> String {
+        if filter.0.is_none() {
+            return keys_of(ids);
+        }
+        let chosen =
+            self.label_sets.iter().filter(|(_, it)| filter.takes(&it.labels.service, &it.runs_in));
+        let chosen: Vec<String> = chosen.map(|(id, _)| id.to_string()).collect();
+        format!("{} AND label_set IN ({})", keys_of(ids), chosen.join(","))
+    }
+
+    /// `clauses` follow WHERE. Each row comes with its key, and if it was running, its CPU time in
+    /// its interval.
+    pub fn processes(&self, clauses: &str) -> Result<Vec<(u64, ProcessRow, u64)>> {
+        select(&self.db, &format!("SELECT * FROM kept_processes WHERE {clauses}"), |cells| {
+            let (key, labels) = (cells.count(), self.label_set(cells.count()).labels);
+            let (pid, ppid, uid) =
+                (cells.count() as u32, cells.count() as u32, cells.optional(1).map(|it| it as u32));
+            let (user, parent_cmd, fields) =
+                (self.name(cells.count()), self.name(cells.count()), self.values(cells.count()));
+            let identity = Identity {
+                labels,
+                fields,
+                request_id: cells.text().map(text::name),
+                ..<_>::default()
+            };
+            let args =
+                cells.json::<Vec<String>>().iter().flat_map(|arg| arg.bytes().chain([0])).collect();
+            let (start_ns, status, oom) =
+                (cells.scaled(MICROSECOND_NS), cells.optional(1), cells.flag());
+            let (interval_cpu_ns, memory_bytes) = (cells.scaled(MICROSECOND_NS), cells.scaled(KIB));
+            let mut usage = Totals::default();
+            cells.counters(&mut usage, columns::of_a_process());
+            let exit = status.map(|it| Exit {
+                time_ns: start_ns.saturating_add(usage.real_ns),
+                status: it as u16,
+                oom,
+            });
+            let (peak_bytes, resident_bytes) =
+                if exit.is_some() { (memory_bytes, 0) } else { (0, memory_bytes) };
+            let process = Process {
+                pid,
+                ppid,
+                start_ns,
+                usage,
+                resident_bytes,
+                peak_bytes,
+                exit,
+                ..<_>::default()
+            };
+            (
+                key,
+                ProcessRow { process, identity: identity.into(), uid, user, parent_cmd, args },
+                interval_cpu_ns,
+            )
+        })
+    }
+
+    /// `clauses` follow WHERE.
+    pub fn requests(&self, clauses: &str) -> Result<Vec<RequestRow>> {
+        select(&self.db, &format!("SELECT * FROM kept_requests WHERE {clauses}"), |cells| {
+            cells.skip(1);
+            let service_name = self.label_set(cells.count()).labels.service.service_name.clone();
+            let time_ns = cells.scaled(MILLISECOND_NS);
+            let request =
+                Request { id: cells.name(), service_name, values: self.values(cells.count()) };
+            let (heaviest, is_partial) = (self.name(cells.count()), cells.flag());
+            let mut cost = Cost { peak_bytes: cells.scaled(KIB), ..Cost::default() };
+            cells.counters(&mut cost.usage, columns::of_a_request());
+            RequestRow { time_ns, request, cost, heaviest, is_partial }
+        })
+    }
+
+    /// All that was kept of one interval.
+    pub fn kept(&self, entry: &Entry) -> Result<Kept> {
+        let keys = keys_of(&(entry.id..=entry.id));
+        let mut kept = Kept { requests: self.requests(&keys)?, ..Kept::default() };
+        for (_, row, cpu_ns) in self.processes(&keys)? {
+            if row.process.exit.is_some() {
+                kept.exits.push(row)
+            } else {
+                kept.running.push((row, cpu_ns))
+            }
+        }
+        Ok(kept)
+    }
+}

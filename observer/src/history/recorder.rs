@@ -1,0 +1,184 @@
+//! Ends an interval at each tick, completes it and passes it to the writer.
+
+use super::{store::Record, writer::Writer};
+use crate::{
+    engine::{Handle, Interval},
+    model::{
+        HostCpu, MILLISECOND_NS, Name, Period, Pressure, Quotas, SECOND_NS, Service, ServiceRow,
+        Span, add_rise, nanos,
+    },
+    source::{cgroups::CgroupReport, clock, procfs},
+};
+use anyhow::{Context, Result};
+use std::{
+    collections::BTreeMap,
+    path::Path,
+    sync::mpsc::{self, Receiver, RecvTimeoutError, Sender},
+    thread::{self, JoinHandle},
+    time::Duration,
+};
+
+/// An interval that ends this soon after its tick is dated at the tick. A window that ends at 03:00
+/// then shares no interval with one that starts there.
+const ON_TIME_NS: u64 = 50 * MILLISECOND_NS;
+/// If the two clocks drift apart by more than this in one interval, the wall clock has been set.
+const STEP_NS: u64 = SECOND_NS / 2;
+
+pub struct Recorder {
+    last: Sender<Option<Interval>>,
+    thread: JoinHandle<()>,
+}
+
+impl Recorder {
+    pub fn start(engine: &Handle, folder: &Path) -> Result<Self> {
+        let writer =
+            Writer::start(folder, engine.history.clone().context("the engine does not record")?)?;
+        let (engine, (last, stop)) = (engine.clone(), mpsc::channel());
+        let thread = thread::Builder::new().name("recorder".into());
+        Ok(Self { last, thread: thread.spawn(move || work(&engine, writer, &stop))? })
+    }
+
+    /// `last` is what the engine gave as it stopped.
+    pub fn finish(self, last: Option<Interval>) {
+        let _ = self.last.send(last);
+        let _ = self.thread.join();
+    }
+}
+
+fn work(engine: &Handle, writer: Writer, stop: &Receiver<Option<Interval>>) {
+    let mut before = Baseline::at_start(engine);
+    loop {
+        // Ticks fall on round times, and never so soon that an interval says nothing.
+        let (length_ns, now_ns) =
+            (nanos(engine.config().history.interval), clock::unix_ns(clock::now_ns()));
+        let tick_ns = (now_ns + length_ns / 10).next_multiple_of(length_ns);
+        let (interval, is_last) = match stop.recv_timeout(Duration::from_nanos(tick_ns - now_ns)) {
+            Err(RecvTimeoutError::Timeout) => (engine.interval().ok(), false),
+            last => (last.ok().flatten(), true),
+        };
+        if let Some(interval) = interval {
+            let (monotonic_ns, settings) = (interval.time_ns, engine.config().history);
+            let mut period = before.complete(interval, (!is_last).then_some(tick_ns), engine);
+            if !settings.args {
+                period.kept.processes_mut().for_each(|row| row.args = <_>::default());
+            }
+            writer.send(Record { period, monotonic_ns, settings, is_last });
+        }
+        if is_last {
+            return writer.finish();
+        }
+    }
+}
+
+/// The cumulative figures when the last interval ended.
+#[derive(Default)]
+struct Baseline {
+    monotonic_ns: u64,
+    unix_ns: u64,
+    host_cpu: Option<HostCpu>,
+    host_pressure: Option<Pressure>,
+    services: BTreeMap<Service, ServiceRow>,
+    losses: BTreeMap<Name, u64>,
+}
+
+fn rise(now: &Pressure, before: &Pressure) -> Pressure {
+    let mut rise = Pressure::default();
+    add_rise(&mut rise, now, before);
+    rise
+}
+
+fn whole_milliseconds(ns: u64) -> u64 {
+    ns - ns % MILLISECOND_NS
+}
+
+impl Baseline {
+    fn at_start(engine: &Handle) -> Self {
+        Self {
+            monotonic_ns: engine.started_ns,
+            unix_ns: whole_milliseconds(clock::unix_ns(engine.started_ns)),
+            host_cpu: procfs::host_cpu(&engine.options.paths.procfs),
+            host_pressure: engine.cgroups(clock::now_ns()).pressure.map(|report| report.host),
+            ..Self::default()
+        }
+    }
+
+    /// Adds what files say to the engine's part, and moves its times to the wall clock.
+    fn complete(&mut self, interval: Interval, tick_ns: Option<u64>, engine: &Handle) -> Period {
+        let Interval { time_ns, mut period, health } = interval;
+        let (unix_ns, elapsed_ns) = (clock::unix_ns(time_ns), time_ns - self.monotonic_ns);
+        let to_unix = |monotonic_ns: u64| (unix_ns + monotonic_ns).saturating_sub(time_ns);
+        period.kept.processes_mut().for_each(|row| row.process.retime(to_unix));
+        period.kept.requests.iter_mut().for_each(|row| row.time_ns = to_unix(row.time_ns));
+        engine.name_users(period.kept.processes_mut());
+
+        let began_ns = whole_milliseconds(to_unix(self.monotonic_ns));
+        let since_ns =
+            if began_ns.abs_diff(self.unix_ns) > STEP_NS { began_ns } else { self.unix_ns };
+        let on_time_ns = tick_ns.filter(|tick_ns| tick_ns.abs_diff(unix_ns) < ON_TIME_NS);
+        let until_ns = whole_milliseconds(on_time_ns.unwrap_or(unix_ns + MILLISECOND_NS))
+            .max(since_ns + MILLISECOND_NS);
+        (self.monotonic_ns, self.unix_ns) = (time_ns, until_ns);
+
+        let host_cpu = procfs::host_cpu(&engine.options.paths.procfs);
+        let cpu_rise =
+            host_cpu.zip(std::mem::replace(&mut self.host_cpu, host_cpu)).map(|(now, before)| {
+                HostCpu {
+                    cpus: now.cpus,
+                    busy_ns: now.busy_ns.saturating_sub(before.busy_ns),
+                    total_ns: now.total_ns.saturating_sub(before.total_ns),
+                }
+            });
+        let cgroups = engine.cgroups(time_ns);
+        let host_pressure = cgroups.pressure.as_ref().map(|report| report.host);
+        let pressure_rise =
+            host_pressure.zip(self.host_pressure).map(|(now, before)| rise(&now, &before));
+        self.host_pressure = host_pressure.or(self.host_pressure);
+        let losses = health.losses.iter().map(|(reason, count)| {
+            (reason.clone(), count.saturating_sub(self.losses.get(reason).copied().unwrap_or(0)))
+        });
+        let losses = losses.filter(|(_, count)| *count > 0).collect();
+        self.losses = health.losses;
+        Period {
+            span: Span { since_ns, until_ns },
+            elapsed_ns,
+            host: engine.host.clone(),
+            scoped: !engine.options.cgroups.is_empty(),
+            waits: engine.waits(),
+            host_cpu: cpu_rise,
+            host_pressure: pressure_rise.unwrap_or_default(),
+            losses,
+            services: self.service_rises(cgroups),
+            ..period
+        }
+    }
+
+    fn service_rises(&mut self, report: CgroupReport) -> Vec<ServiceRow> {
+        let mut now = BTreeMap::<Service, ServiceRow>::new();
+        for row in report.pressure.into_iter().flat_map(|report| report.services) {
+            let sum = now.entry(row.service).or_default();
+            (sum.cgroups, sum.pressure) = (row.cgroups, row.pressure);
+        }
+        for row in report.quotas {
+            now.entry(row.service).or_default().quotas = row.quotas;
+        }
+        let rises = now.iter().map(|(service, now)| {
+            let before = self.services.get(service).cloned().unwrap_or_default();
+            let throttled_ns = now
+                .quotas
+                .throttled_ns
+                .map(|ns| ns.saturating_sub(before.quotas.throttled_ns.unwrap_or(0)));
+            ServiceRow {
+                service: service.clone(),
+                cgroups: now.cgroups,
+                pressure: rise(&now.pressure, &before.pressure),
+                quotas: Quotas { throttled_ns, ..now.quotas },
+            }
+        });
+        let rises = rises.collect();
+        // A report that did not come in time is empty, and must not look like a restart from 0.
+        if !now.is_empty() {
+            self.services = now;
+        }
+        rises
+    }
+}

@@ -1,0 +1,72 @@
+//! `observer report`: what happened in a window of history, as text, JSON or a page.
+
+mod charts;
+mod html;
+mod json;
+mod plain;
+mod sections;
+
+pub use html::page;
+pub use json::object;
+pub use plain::text;
+
+use crate::{
+    analysis::Frame,
+    model::{Course, Period, Ranked, Ranking, ServiceFilter, Window},
+};
+use std::cmp::Reverse;
+
+/// A window, narrowed to the service that was asked for.
+pub struct Report {
+    total: Period,
+    /// Of `total`.
+    frame: Frame,
+    before: Option<Period>,
+    course: Course,
+    filter: ServiceFilter,
+    with_args: bool,
+}
+
+impl Report {
+    /// History has already narrowed its single processes, its requests and its chart.
+    pub fn new(
+        Window { mut total, mut before, mut course }: Window,
+        filter: ServiceFilter,
+        with_args: bool,
+    ) -> Self {
+        if filter.0.is_some() {
+            for period in [&mut total].into_iter().chain(&mut before) {
+                period.commands.retain(|row| filter.takes(&row.labels.service, &row.runs_in));
+            }
+            let commands = &total.commands;
+            // The cgroups that it runs in have its pressure and its limits.
+            let is_related = |service: &crate::model::Service| {
+                let mut near = commands
+                    .iter()
+                    .filter(|row| row.labels.service.k8s_namespace == service.k8s_namespace);
+                filter.takes(service, &[])
+                    || near.any(|row| {
+                        row.labels.service == *service
+                            || row.runs_in.contains(&service.service_name)
+                    })
+            };
+            total.services.retain(|row| is_related(&row.service));
+            course.spells.retain(|spell| is_related(&spell.service));
+            for field in &mut total.fields {
+                field.cpu_ns.values.retain_mut(|Ranked { weight, commands: behind, .. }| {
+                    behind.retain(|it| commands.iter().any(|row| row.labels == it.labels));
+                    *weight = behind.iter().fold(0, |sum, it| it.weight.saturating_add(sum));
+                    *weight > 0
+                });
+                field.cpu_ns.values.sort_by_key(|ranked| Reverse(ranked.weight));
+                // Only CPU time is known by command.
+                field.io_bytes = Ranking::default();
+            }
+        }
+        Self { frame: Frame::of(&total), total, before, course, filter, with_args }
+    }
+
+    pub fn has_commands(&self) -> bool {
+        !self.total.commands.is_empty()
+    }
+}
