@@ -55,6 +55,10 @@ impl Total {
         }
     }
 
+    pub fn rows(&self) -> usize {
+        self.commands.len() + self.services.len()
+    }
+
     fn add_host(&mut self, more: &Period) {
         let sum =
             self.period.get_or_insert_with(|| Period { span: more.span, ..Period::default() });

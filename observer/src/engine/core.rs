@@ -27,10 +27,8 @@ const REQUEST_REVIEW_PERIOD_NS: u64 = SECOND_NS / 4;
 pub struct Settings {
     pub page_bytes: u64,
     pub max_processes: usize,
-    /// Sum requests, if the config has `[requests]`.
-    pub logs_requests: bool,
-    /// Ask for what `[details]` selects, if the config has that.
-    pub reads_details: bool,
+    /// Sum requests and ask for details, if the config has `[requests]` and `[details]`.
+    pub is_daemon: bool,
     /// Gather intervals for history.
     pub records: bool,
     /// Hand over each process as it finishes.
@@ -58,13 +56,13 @@ impl Core {
         // `events --args` shows command lines, and is not the daemon.
         let max_text_bytes = MAX_TEXT_BYTES * if settings.streams_finished { 8 } else { 1 };
         let mut ledger = Ledger::default();
-        ledger.configure(config.clone(), settings.logs_requests, now_ns);
+        ledger.configure(config.clone(), settings.is_daemon, now_ns);
         if settings.records {
             ledger.start_recording(now_ns);
         }
         Self {
             settings,
-            wants_details: settings.reads_details && config.details.is_some(),
+            wants_details: settings.is_daemon && config.details.is_some(),
             namer: Namer::new(config, max_text_bytes, now_ns),
             owners: Owners::default(),
             processes: Processes::new(settings.page_bytes, settings.max_processes),
@@ -79,8 +77,8 @@ impl Core {
 
     /// Counters are kept.
     pub fn configure(&mut self, config: Arc<Config>, now_ns: u64) {
-        self.ledger.configure(config.clone(), self.settings.logs_requests, now_ns);
-        self.wants_details = self.settings.reads_details && config.details.is_some();
+        self.ledger.configure(config.clone(), self.settings.is_daemon, now_ns);
+        self.wants_details = self.settings.is_daemon && config.details.is_some();
         self.namer.configure(config);
     }
 

@@ -52,8 +52,7 @@ pub fn start(options: Options) -> Result<Handle> {
     let settings = Settings {
         page_bytes: rustix::param::page_size() as u64,
         max_processes: (probe.max_processes as usize / 4 * 5).max(MIN_TRACKED),
-        logs_requests: is_daemon,
-        reads_details: is_daemon,
+        is_daemon,
         records,
         streams_finished: finished.is_some(),
     };

@@ -48,9 +48,8 @@ impl Printer {
         let [time, pid, ppid, service, parent, status, cpu, cpu_wait, io_wait, real, peak, command] =
             cells;
         let (service, parent) = (text::fit(service, 20), text::fit(parent, 10));
-        let waits = [(self.waits.cpu, cpu_wait), (self.waits.io, io_wait)].into_iter();
         let waits: String =
-            waits.filter(|(is_known, _)| *is_known).map(|(_, it)| format!(" {it:>6}")).collect();
+            self.waits.known_of([cpu_wait, io_wait]).map(|it| format!(" {it:>6}")).collect();
         let width = if self.with_dates { 23 } else { 13 };
         format!(
             "{time:<width$} {pid:>7} {ppid:>7} {service} {parent} {status:<8} {cpu:>6}{waits} {real:>6} {peak:>5} {command}\n"

@@ -19,8 +19,11 @@ use std::path::{Path, PathBuf};
 const HOUR_NS: u64 = 3600 * SECOND_NS;
 /// A report of a long window reads the sum of each block in place of its intervals.
 const BLOCK_INTERVALS: u64 = 30;
-/// Past this much for names and label sets, the next file starts early.
-const MAX_REMEMBERED_BYTES: usize = 2 << 20;
+/// A block has no sum if that would have this many rows more than its first interval. Such a sum
+/// would take much memory, and be hardly shorter than the intervals.
+const MAX_NEW_ROWS_IN_A_SUM: usize = 1000;
+/// Past this much for the names and label sets that its first interval did not have, a file ends.
+const MAX_NEW_REMEMBERED_BYTES: usize = 512 << 10;
 /// A new file's tables, and its log's index.
 const EMPTY_FILE_BYTES: u64 = 96 << 10;
 
@@ -39,9 +42,12 @@ struct OpenFile {
     writer: FileWriter,
     until_ns: u64,
     next_id: u64,
-    /// The id of the first interval that is in `sum`.
+    max_remembered_bytes: usize,
+    /// The id of the first interval of the current block.
     block: u64,
-    sum: Total,
+    /// The block's, unless it has outgrown `max_sum_rows`.
+    sum: Option<Total>,
+    max_sum_rows: usize,
 }
 
 pub struct Store {
@@ -109,8 +115,10 @@ impl Store {
                 writer,
                 until_ns: 0,
                 next_id: 1,
+                max_remembered_bytes: 0,
                 block: 1,
-                sum: Total::default(),
+                sum: None,
+                max_sum_rows: 0,
             });
         }
         if let Some(file) = &mut file {
@@ -167,7 +175,7 @@ impl OpenFile {
         since_ns == self.until_ns
             && since_ns / HOUR_NS == first_ns / HOUR_NS
             && since_ns - first_ns < nanos(settings.max_age) / 4
-            && self.writer.remembered_bytes < MAX_REMEMBERED_BYTES
+            && self.writer.remembered_bytes < self.max_remembered_bytes
             && folder.path_of(self.name).metadata().is_ok_and(|it| it.len() < settings.max_size.0 / 8 + (32 << 10))
             // A reader that stays can keep the log from being emptied.
             && folder.bytes_of(self.name) < settings.max_size.0 / 4 + EMPTY_FILE_BYTES
@@ -175,14 +183,24 @@ impl OpenFile {
 
     fn append(&mut self, period: &Period, monotonic_ns: u64, ends_block: bool) -> Result<()> {
         let place = Place { id: self.next_id, block: self.block, is_sum: false, monotonic_ns };
-        self.sum.add(period, place.id == place.block);
+        let begins_block = place.id == place.block;
+        if begins_block {
+            self.sum = Some(Total::default());
+            self.max_sum_rows =
+                period.commands.len() + period.services.len() + MAX_NEW_ROWS_IN_A_SUM;
+        }
+        self.sum.iter_mut().for_each(|sum| sum.add(period, begins_block));
+        self.sum.take_if(|sum| sum.rows() > self.max_sum_rows);
         let intervals = place.id - place.block + 1;
         let ends_block = intervals == BLOCK_INTERVALS || ends_block && intervals > 2;
-        let sum = ends_block.then(|| std::mem::take(&mut self.sum).finish()).flatten();
+        let sum = self.sum.take_if(|_| ends_block).and_then(Total::finish);
         let sum_place = Place { id: place.id + 1, is_sum: true, ..place };
         self.writer
             .commit([(place, period)].into_iter().chain(sum.iter().map(|sum| (sum_place, sum))))?;
-        self.next_id += 1 + u64::from(ends_block);
+        if place.id == 1 {
+            self.max_remembered_bytes = self.writer.remembered_bytes + MAX_NEW_REMEMBERED_BYTES;
+        }
+        self.next_id += 1 + u64::from(sum.is_some());
         self.block = if ends_block { self.next_id } else { self.block };
         self.until_ns = period.span.until_ns;
         Ok(())

@@ -181,7 +181,8 @@ impl FileWriter {
         let names = [service_name, k8s_namespace, k8s_container, &labels.cmd, &labels.subcmd];
         let row = names.iter().fold(Row::default().count(id), |row, name| row.text(&***name));
         self.insert("label_sets", row.with(json(&labels.extra)).with(json(&runs_in)))?;
-        self.label_sets.entry(labels.clone()).or_default().push((runs_in.to_vec(), id));
+        let ids = self.label_sets.entry(labels.clone()).or_insert_with(|| Vec::with_capacity(1));
+        ids.push((runs_in.to_vec(), id));
         self.remembered_bytes +=
             names.into_iter().chain(labels.extra.values()).map(|it| 64 + it.len()).sum::<usize>();
         Ok(id)

@@ -2,13 +2,14 @@
 //! places of its own, so that a storm of one kind cannot push out another.
 
 use super::shortlist::Shortlist;
-use crate::model::{Kept, ProcessRow};
+use crate::model::{Kept, MILLISECOND_NS, ProcessRow};
 use foldhash::{HashMap, fast::RandomState};
 use observer_common::{Key, Outcome};
 use std::hash::BuildHasher;
 
 /// A running process is kept for its CPU time if it used one part in this many of a core.
 const LEAST_CPU_SHARE: u64 = 100;
+const HEAVY_CPU_NS: u64 = 10 * MILLISECOND_NS;
 const LEAST_IO_BYTES: u64 = 1 << 20;
 const LEAST_MEMORY_BYTES: u64 = 100 << 20;
 
@@ -20,7 +21,9 @@ pub struct Keeper {
     oom_kills: Shortlist<ProcessRow, 32>,
     signalled: Shortlist<ProcessRow, 16>,
     failures: Shortlist<ProcessRow, 10>,
-    heaviest: Shortlist<ProcessRow, 10>,
+    heaviest: Shortlist<ProcessRow, 3>,
+    /// Those that used [`HEAVY_CPU_NS`].
+    heavy: Shortlist<ProcessRow, 10>,
     most_io: Shortlist<ProcessRow, 2>,
     largest: Shortlist<ProcessRow, 2>,
     /// The CPU time and block I/O of each running process when the interval began.
@@ -47,6 +50,9 @@ impl Keeper {
             }
         }
         self.heaviest.offer(0, process.usage.cpu_ns(), row);
+        if process.usage.cpu_ns() >= HEAVY_CPU_NS {
+            self.heavy.offer(0, process.usage.cpu_ns(), row);
+        }
         if process.usage.io_bytes() >= LEAST_IO_BYTES {
             self.most_io.offer(0, process.usage.io_bytes(), row);
         }
@@ -58,7 +64,8 @@ impl Keeper {
     /// Ends the interval.
     pub fn take(&mut self, running: impl Iterator<Item = ProcessRow>, now_ns: u64) -> Kept {
         let kills = self.oom_kills.take().chain(self.signalled.take());
-        let heavy = self.heaviest.take().chain(self.most_io.take()).chain(self.largest.take());
+        let heavy = self.heaviest.take().chain(self.heavy.take());
+        let heavy = heavy.chain(self.most_io.take()).chain(self.largest.take());
         let mut exits: Vec<ProcessRow> = kills.chain(self.failures.take()).chain(heavy).collect();
         exits.sort_by_key(|row| (row.end_ns(), row.process.pid));
         exits.dedup_by_key(|row| row.process.key());

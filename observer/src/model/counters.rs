@@ -49,6 +49,11 @@ pub struct Waits {
 
 impl Waits {
     pub const ALL: Self = Self { cpu: true, io: true };
+
+    /// Those of a pair, for a CPU and for block I/O, that the kernel counts.
+    pub fn known_of<T>(self, pair: [T; 2]) -> impl Iterator<Item = T> {
+        [self.cpu, self.io].into_iter().zip(pair).filter_map(|(known, it)| known.then_some(it))
+    }
 }
 
 /// The counters that are known on a host. The others are left out of every output.

@@ -68,9 +68,15 @@ fn check(name: &'static str, finding: Finding) -> Check {
 
 pub fn host(options: &probe::Options) -> Vec<Check> {
     let paths = &options.paths;
+    let layout = preflight::btf().and_then(|btf| btf::offsets(&btf, FIELD_PATHS));
+    let waiting_time = match &layout {
+        Ok(layout) => waiting_time(&DelayAccounting::new(&paths.procfs, layout)),
+        Err(_) => Ok((Verdict::Skipped, "mend BTF first".into())),
+    };
+    let btf_is_whole = format!("{} describes all that the probes read", preflight::BTF_PATH);
     let mut checks = vec![
         check("kernel", kernel(&rustix::system::uname().release().to_string_lossy())),
-        check("BTF", btf()),
+        check("BTF", layout.and_then(|_| ok(btf_is_whole))),
         check("capabilities", privilege()),
         check("lockdown", preflight::lockdown().and_then(|()| ok("does not forbid probes"))),
         check("pid namespace", preflight::pid_namespace().and_then(|()| ok("the host's"))),
@@ -85,7 +91,7 @@ pub fn host(options: &probe::Options) -> Vec<Check> {
         check("procfs", procfs(paths)),
         check("cgroups", cgroups(options)),
         check("PSI", psi(paths)),
-        check("waiting time", waiting_time(paths)),
+        check("waiting time", waiting_time),
         check("container names", container_names(paths)),
         check("profiles", profiles(paths)),
     ]);
@@ -102,11 +108,6 @@ fn kernel(release: &str) -> Finding {
         return warn(format!("Linux {release}: if the probes fail, boot {major}.{minor} or later"));
     }
     ok(format!("Linux {release}"))
-}
-
-fn btf() -> Finding {
-    btf::offsets(&preflight::btf()?, FIELD_PATHS)?;
-    ok(format!("{} describes all that the probes read", preflight::BTF_PATH))
 }
 
 fn held() -> Result<CapabilitySet> {
@@ -175,11 +176,7 @@ fn psi(paths: &Paths) -> Finding {
     }
 }
 
-fn waiting_time(paths: &Paths) -> Finding {
-    let Ok(layout) = preflight::btf().and_then(|btf| btf::offsets(&btf, FIELD_PATHS)) else {
-        return Ok((Verdict::Skipped, "mend BTF first".into()));
-    };
-    let delays = DelayAccounting::new(&paths.procfs, &layout);
+fn waiting_time(delays: &DelayAccounting) -> Finding {
     let cure = "boot a kernel that has CONFIG_TASK_DELAY_ACCT";
     if !delays.built_in.cpu {
         warn(format!("this kernel counts none: {cure}"))

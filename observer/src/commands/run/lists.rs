@@ -1,9 +1,6 @@
 //! The lists of the longest and the failed processes.
 
-use super::{
-    table::known_waits,
-    tree::{Node, Tree},
-};
+use super::tree::{Node, Tree};
 use crate::{
     model::{Waits, seconds},
     text,
@@ -27,11 +24,11 @@ fn describe(tree: &Tree, node: &Node) -> String {
 
 fn list(title: &str, tree: &Tree, nodes: &[&Node], waits: Waits) -> String {
     let header = ["STATUS", "PID", "START", "OWN", "WALL", "CPU"].into_iter();
-    let header = header.chain(known_waits(waits, ["WAIT", "IOWAIT"])).map(str::to_owned);
+    let header = header.chain(waits.known_of(["WAIT", "IOWAIT"])).map(str::to_owned);
     let rows = nodes.iter().map(|node| {
         let status = node.exit.map_or("running".to_owned(), |exit| exit.describe());
         let times = [tree.offset_ns(node), node.own_ns, node.wall_ns, node.cpu_ns].into_iter();
-        let times = times.chain(known_waits(waits, [node.cpu_wait_ns, node.io_wait_ns]));
+        let times = times.chain(waits.known_of([node.cpu_wait_ns, node.io_wait_ns]));
         [status, node.pid.to_string()].into_iter().chain(times.map(text::duration)).collect()
     });
     let figures = text::table(&[header.collect()].into_iter().chain(rows).collect::<Vec<_>>(), 1);

@@ -9,11 +9,6 @@ use std::{cmp::Reverse, collections::BTreeMap};
 /// Commands in the table; the JSON has them all.
 const LISTED: usize = 15;
 
-/// Those of a pair, for a CPU and for block I/O, that the kernel counts.
-pub fn known_waits<T>(waits: Waits, pair: [T; 2]) -> impl Iterator<Item = T> {
-    [waits.cpu, waits.io].into_iter().zip(pair).filter_map(|(is_known, it)| is_known.then_some(it))
-}
-
 #[derive(Default)]
 struct Line {
     totals: Totals,
@@ -39,8 +34,7 @@ impl Line {
             text::duration(totals.system_ns),
             text::duration(totals.real_ns),
         ];
-        let waited =
-            known_waits(waits, [totals.cpu_wait_ns, totals.io_wait_ns]).map(text::duration);
+        let waited = waits.known_of([totals.cpu_wait_ns, totals.io_wait_ns]).map(text::duration);
         let sizes = [self.peak_bytes.unwrap_or(0), totals.read_bytes, totals.written_bytes];
         cells.into_iter().chain(waited).chain(sizes.map(size)).collect()
     }
@@ -63,7 +57,7 @@ pub fn report(commands: &[CommandRow], wall_ns: u64, waits: Waits) -> String {
     let cpu_ns = all.totals.cpu_ns();
     let header = ["COMMAND", "RUNS", "FAILED", "CPU", "SHARE", "SYSTEM", "WALL"].into_iter();
     let header =
-        header.chain(known_waits(waits, ["WAIT", "IOWAIT"])).chain(["PEAK", "READ", "WRITTEN"]);
+        header.chain(waits.known_of(["WAIT", "IOWAIT"])).chain(["PEAK", "READ", "WRITTEN"]);
     let mut table = vec![header.map(str::to_owned).collect()];
     table.extend(lines.iter().map(|(name, line)| line.cells(name, cpu_ns, waits)));
     // Lifetimes overlap, so their sum would say nothing.

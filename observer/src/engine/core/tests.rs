@@ -29,8 +29,7 @@ impl Run {
         let settings = Settings {
             page_bytes: 4096,
             max_processes: usize::MAX,
-            logs_requests: true,
-            reads_details: true,
+            is_daemon: true,
             records: true,
             streams_finished: false,
         };
