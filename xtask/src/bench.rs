@@ -1,8 +1,13 @@
 //! `cargo xtask bench` and `cargo xtask soak`: the measurements in docs/performance.md.
 
-use crate::{cargo, tools};
+use crate::{
+    cargo,
+    guest::{Cgroups, Kernel, Machine, Payload},
+    tools,
+};
 use anyhow::Result;
 use clap::ValueEnum;
+use std::process::Stdio;
 use xshell::{Shell, cmd};
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
@@ -17,13 +22,15 @@ enum Part {
     Scale,
     /// CPU, memory and disk for history, and the time to read 14 days of it
     History,
+    /// History beside atop's, of the same storm in a guest
+    Atop,
     /// Reported CPU by lifetime, beside process-exporter; redraws docs/accuracy.svg
     Accuracy,
 }
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// What to measure [default: all of it, in about a quarter of an hour]
+    /// What to measure [default: all of it, in about half an hour]
     parts: Vec<Part>,
 }
 
@@ -45,10 +52,35 @@ pub fn run(sh: &Shell, args: &Args) -> Result<()> {
     for part in parts {
         let name = format!("{part:?}").to_lowercase();
         println!("\n=== {name}");
+        if *part == Part::Atop {
+            beside_atop(sh)?;
+            continue;
+        }
         let plot = (*part == Part::Accuracy).then_some("docs/accuracy.svg");
         tools::as_root(sh).args(&command).arg(name).args(plot).quiet().run()?;
     }
     Ok(())
+}
+
+fn beside_atop(sh: &Shell) -> Result<()> {
+    let mut payload = Payload::new(sh, "atop")?;
+    let unpacked = tools::cached(sh, "atop", |folder| {
+        ["atop", "sqlite3", "libsqlite3-0", "libreadline8"]
+            .iter()
+            .try_for_each(|package| tools::unpack_deb(sh, package, folder))
+    })?;
+    let unpacked = payload.add("unpacked", &unpacked)?;
+    let observer = cargo::observer(sh)?;
+    let bench = payload.add("bin/bench", &observer.with_file_name("bench"))?;
+    payload.export("OBSERVER_BIN", &payload.add("bin/observer", &observer)?);
+    payload.export("OBSERVER_TEST_GUEST", "1");
+    let script = format!(
+        "export PATH=$PATH:{unpacked}/usr/bin LD_LIBRARY_PATH=$(echo {unpacked}/{{usr/,}}lib/*-gnu | tr ' ' :)
+        {bench} atop"
+    );
+    Machine::new(Kernel::Linux6_12, Cgroups::V2)
+        .prepare(sh, payload, &script)?
+        .run(Stdio::inherit())
 }
 
 pub fn soak(sh: &Shell, args: &SoakArgs) -> Result<()> {

@@ -53,7 +53,7 @@ pub fn run(args: &Args) -> Result<()> {
     let window = args.place.archive()?.window(span, &filter)?;
     let names: Vec<_> =
         window.total.commands.iter().map(|row| row.labels.service.service_name.clone()).collect();
-    let report = Report::new(window, filter, args.args);
+    let report = Report::new(window, span, filter, args.args);
     if let (Some(service), false) = (&args.service, report.has_commands()) {
         let nearest = text::suggest(service, names.iter().map(|name| &**name));
         let cure = nearest.map_or("drop --service to see which did".to_owned(), |name| {

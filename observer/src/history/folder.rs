@@ -38,6 +38,8 @@ pub struct Folder {
     lock: File,
     /// All but the one that is being written.
     files: HashMap<FileName, Stored>,
+    /// The end of the latest file that was removed to make room.
+    pub crowded_out_ns: Option<u64>,
 }
 
 impl Folder {
@@ -59,7 +61,8 @@ impl Folder {
             Err(TryLockError::WouldBlock) => bail!("another observer records there"),
             locked => locked.map_err(io::Error::from)?,
         }
-        let mut folder = Self { path: path.to_owned(), lock, files: HashMap::default() };
+        let mut folder =
+            Self { path: path.to_owned(), lock, files: HashMap::default(), crowded_out_ns: None };
         folder.review(None, CHECKED_AT_START_BYTES)?;
         Ok(folder)
     }
@@ -196,7 +199,9 @@ impl Folder {
         // If removing all of them would not make room, that is no reason to remove any.
         let can_fit = bytes - ours.iter().map(|(_, bytes)| bytes).sum::<u64>() <= max_bytes;
         for (name, own_bytes) in ours {
-            if name.until_ns.unwrap_or(name.since_ns) < oldest_ns || can_fit && bytes > max_bytes {
+            let until_ns = name.until_ns.unwrap_or(name.since_ns);
+            if until_ns < oldest_ns || can_fit && bytes > max_bytes {
+                self.crowded_out_ns = Some(until_ns).filter(|ns| *ns >= oldest_ns);
                 self.remove(name)?;
                 self.files.remove(&name);
                 bytes -= own_bytes;

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     model::{ExitsPage, Period, SECOND_NS, Seek, ServiceFilter, Span, Window, nanos},
-    text::times,
+    text::{self, times},
 };
 use anyhow::{Result, anyhow, bail, ensure};
 use std::{
@@ -37,6 +37,19 @@ struct Listed {
 
 fn is_missing(error: &anyhow::Error) -> bool {
     error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == ErrorKind::NotFound)
+}
+
+/// What follows a file's name. SQLite's words can quote the file.
+fn why_unreadable(error: &anyhow::Error) -> String {
+    let code = error.downcast_ref().and_then(rusqlite::Error::sqlite_error_code);
+    let words = text::printable(&error.to_string()).into_owned();
+    if is_damage(error) {
+        format!("is damaged: {words}")
+    } else if code == Some(rusqlite::ErrorCode::CannotOpen) {
+        "cannot be opened: use sudo or --connect; a copy needs any -wal and -shm files too".into()
+    } else {
+        format!("cannot be read: {words}")
+    }
 }
 
 impl Reader {
@@ -108,22 +121,7 @@ impl Reader {
         );
         match result {
             Err(error) if is_missing(&error) => Err(error),
-            Err(error) if is_damage(&error) => {
-                Ok(Err(format!("{} is damaged: {error}", file.name)))
-            }
-            Err(error) => {
-                let is_forbidden = |it: rusqlite::Error| {
-                    it.sqlite_error_code() == Some(rusqlite::ErrorCode::CannotOpen)
-                };
-                let why = format!("{} cannot be read: {error}", file.name);
-                Ok(Err(match error.downcast().is_ok_and(is_forbidden) {
-                    true => format!(
-                        "{} cannot be opened: use sudo, or --connect to the daemon",
-                        file.name
-                    ),
-                    false => why,
-                }))
-            }
+            Err(error) => Ok(Err(format!("{} {}", file.name, why_unreadable(&error)))),
             Ok(value) => Ok(Ok(value)),
         }
     }
@@ -151,7 +149,7 @@ impl Reader {
         let after = spans().map(|span| span.since_ns).filter(|at| *at >= asked.until_ns).min();
         let Some(range) = spans().reduce(Span::join).map(times::span) else {
             return anyhow!(
-                "there is no history in {} yet: a daemon writes its first interval after 10 s",
+                "there is no history in {}: check --history.directory, or give a new daemon 10 s",
                 self.folder.display()
             );
         };
@@ -281,6 +279,8 @@ impl Reader {
             if page.exits.len() == PAGE_ROWS {
                 return Ok(ExitsPage { next: last, ..page });
             }
+            let chosen = reader.intervals().filter(|entry| entry.period.span.overlaps(span));
+            page.left_out = chosen.fold(page.left_out, |sum, it| sum.saturating_add(it.left_out));
         }
         ensure!(is_covered, self.no_record(files, span, page.unreadable.first()));
         Ok(page)

@@ -118,6 +118,8 @@ pub struct Entry {
     pub id: u64,
     pub block: u64,
     pub is_sum: bool,
+    /// The processes that ended in it, and were not kept.
+    pub left_out: u64,
     /// Without its rows.
     pub period: Period,
 }
@@ -231,7 +233,7 @@ impl FileReader {
             let (cpus, busy_ns, total_ns) =
                 (cells.optional(1), cells.scaled(MICROSECOND_NS), cells.scaled(MICROSECOND_NS));
             let host_cpu = cpus.map(|cpus| HostCpu { cpus: cpus as u32, busy_ns, total_ns });
-            cells.skip(1);
+            let left_out = cells.count();
             let (losses, host_pressure, host) = (cells.json(), cells.pressure(), host.clone());
             let period = Period {
                 span,
@@ -244,7 +246,7 @@ impl FileReader {
                 losses,
                 ..<_>::default()
             };
-            Entry { id, block, is_sum, period }
+            Entry { id, block, is_sum, left_out, period }
         })?;
         Ok(Self {
             db,
@@ -298,7 +300,7 @@ impl FileReader {
         let mut services: BTreeMap<_, _> =
             self.services(&earlier)?.into_iter().map(|it| (it.service.clone(), it)).collect();
         period.services.iter().for_each(|row| drop(services.remove(&row.service)));
-        period.services.extend(services.values().map(service_at_rest));
+        period.services.extend(services.values().map(service_at_rest).filter(|row| !row.is_void()));
         Ok(period)
     }
 

@@ -174,7 +174,8 @@ impl Baseline {
                 quotas: Quotas { throttled_ns, ..now.quotas },
             }
         });
-        let rises = rises.collect();
+        // The report has a service for long after its cgroups have gone, for the sake of scrapers.
+        let rises = rises.filter(|row| !row.is_void()).collect();
         // A report that did not come in time is empty, and must not look like a restart from 0.
         if !now.is_empty() {
             self.services = now;

@@ -58,6 +58,8 @@ pub struct Store {
     thinner: Thinner,
     /// The wall clock less the monotonic one, and when that last jumped ahead.
     clock: Option<(i128, Option<u64>)>,
+    /// The user has been told that `max_size` holds very little.
+    was_cramped: bool,
 }
 
 impl Store {
@@ -68,6 +70,7 @@ impl Store {
             folder: None,
             thinner: Thinner::default(),
             clock: None,
+            was_cramped: false,
         }
     }
 
@@ -107,6 +110,8 @@ impl Store {
             "an interval does not fit in {}, beside any files of a later release: raise max_size under [history]",
             settings.max_size
         );
+        let is_cramped =
+            folder.crowded_out_ns.take().is_some_and(|ns| ns + HOUR_NS > period.span.until_ns);
         if file.is_none() {
             let name = FileName::open(folder.next_number(), period.span.since_ns);
             let writer = FileWriter::create(&folder.path_of(name), &period, log_bytes)?;
@@ -130,6 +135,10 @@ impl Store {
             folder.review(None, 0)?;
         }
         (self.file, self.thinner) = (file, thinner);
+        if is_cramped && !std::mem::replace(&mut self.was_cramped, true) {
+            let size = settings.max_size;
+            tracing::warn!("{size} holds under an hour of history: raise max_size under [history]");
+        }
         Ok(())
     }
 

@@ -1,7 +1,11 @@
 //! The thread that writes history. Whatever the disk does, it holds up nothing else.
 
 use super::store::{Record, Store};
-use crate::{engine::HistoryHealth, model::SECOND_NS, source::clock};
+use crate::{
+    engine::HistoryHealth,
+    model::SECOND_NS,
+    source::{clock, memory},
+};
 use anyhow::Result;
 use std::{
     path::{Path, PathBuf},
@@ -18,6 +22,8 @@ use std::{
 const MAX_QUEUED: usize = 12;
 /// A disk that gives no answer for this long has hung.
 const HUNG_NS: u64 = 5 * SECOND_NS;
+/// An interval with more than this leaves megabytes free behind it.
+const MANY_ROWS: usize = 1000;
 const STOP_PATIENCE: Duration = Duration::from_secs(3);
 
 struct Status {
@@ -95,7 +101,7 @@ fn work(records: &Receiver<Record>, status: &Status) {
     // So that a bad folder is reported at the start, and not an interval later.
     status.attempt(|| store.open().map(drop));
     for record in records {
-        let Record { monotonic_ns, .. } = record;
+        let (monotonic_ns, rows) = (record.monotonic_ns, record.period.commands.len());
         if !status.attempt(|| store.write(record)) {
             status.count_dropped();
         } else if clock::now_ns() < monotonic_ns + HUNG_NS
@@ -104,6 +110,9 @@ fn work(records: &Receiver<Record>, status: &Status) {
             // Only once it has caught up, or a slow disk would fill the log.
             let dropped = status.health.dropped_intervals.load(Relaxed);
             tracing::info!("history is being recorded again; intervals dropped so far: {dropped}");
+        }
+        if rows > MANY_ROWS {
+            memory::trim();
         }
     }
 }

@@ -106,3 +106,14 @@ pub struct ServiceRow {
     pub pressure: Pressure,
     pub quotas: Quotas,
 }
+
+impl ServiceRow {
+    /// Whether it has no cgroup left, and nothing has befallen it.
+    pub fn is_void(&self) -> bool {
+        let mut stalls = self.pressure.iter().flat_map(|it| [it.waiting_us, it.stalled_us]);
+        let throttled_ns = self.quotas.throttled_ns.filter(|ns| *ns > 0);
+        self.cgroups == 0
+            && stalls.all(|us| us.unwrap_or(0) == 0)
+            && Quotas { throttled_ns, ..self.quotas } == Quotas::default()
+    }
+}

@@ -78,6 +78,8 @@ pub struct Spell {
 pub struct ExitsPage {
     pub waits: Waits,
     pub exits: Vec<ProcessRow>,
+    /// How many others ended. Each page has its own part of that.
+    pub left_out: u64,
     /// Why some files were passed over.
     pub unreadable: Vec<String>,
     /// Where the next page starts, unless this is the last.

@@ -12,7 +12,7 @@ pub use plain::text;
 
 use crate::{
     analysis::Frame,
-    model::{Course, Period, Ranked, Ranking, ServiceFilter, Window},
+    model::{Course, Period, Ranked, Ranking, ServiceFilter, Span, Window},
 };
 use std::cmp::Reverse;
 
@@ -23,6 +23,8 @@ pub struct Report {
     frame: Frame,
     before: Option<Period>,
     course: Course,
+    /// The window that the user gave.
+    asked: Span,
     filter: ServiceFilter,
     with_args: bool,
 }
@@ -31,6 +33,7 @@ impl Report {
     /// History has already narrowed its single processes, its requests and its chart.
     pub fn new(
         Window { mut total, mut before, mut course }: Window,
+        asked: Span,
         filter: ServiceFilter,
         with_args: bool,
     ) -> Self {
@@ -63,7 +66,7 @@ impl Report {
                 field.io_bytes = Ranking::default();
             }
         }
-        Self { frame: Frame::of(&total), total, before, course, filter, with_args }
+        Self { frame: Frame::of(&total), total, before, course, asked, filter, with_args }
     }
 
     pub fn has_commands(&self) -> bool {

@@ -12,6 +12,8 @@ use std::{cmp::Reverse, collections::BTreeMap};
 
 const LONG: usize = 8;
 const SHORT: usize = 5;
+/// So much of a window may have no record, because its last interval has not ended.
+const UNREMARKED_NS: u64 = 30 * SECOND_NS;
 
 /// Its cells are hostile.
 pub struct Section {
@@ -151,6 +153,12 @@ impl Report {
         let losses: Vec<String> =
             self.total.losses.iter().map(|(reason, count)| format!("{count} {reason}")).collect();
         lines.extend((!losses.is_empty()).then(|| format!("Detail lost: {}", losses.join(", "))));
+        if self.asked.len_ns() > self.total.span.len_ns() + UNREMARKED_NS {
+            lines.push(format!("There is no record of the rest of {}", times::span(self.asked)));
+        }
+        if self.before.is_none() {
+            lines.push("To see what rose, give a --since that has some record before it".into());
+        }
         lines
     }
 
@@ -445,12 +453,13 @@ impl Report {
                 id.into_iter().chain(pairs(&request.values)).collect::<Vec<_>>().join(" "),
             ]
         });
-        Section::new(
-            "Heaviest requests",
-            3,
-            &["TIME", "SERVICE", "HEAVIEST", "CPU", "WALL", "RUNS", "FAILED", "request"],
-            rows,
-        )
+        let titles = ["TIME", "SERVICE", "HEAVIEST", "CPU", "WALL", "RUNS", "FAILED", "request"];
+        let is_withheld = self.total.kept.requests.iter().all(|row| row.request.id.is_empty());
+        let note = "the daemon serves ids only with serve_ids, and fields only with serve";
+        Section {
+            note: is_withheld.then(|| note.into()),
+            ..Section::new("Heaviest requests", 3, &titles, rows)
+        }
     }
 
     fn fields(&self) -> impl Iterator<Item = Section> {
@@ -468,7 +477,7 @@ impl Report {
             Section::new(
                 &format!("Heaviest values of {}", field.name),
                 1,
-                &["MOSTLY", "CPU", "SHARE", "IO", "value"],
+                &["TOP COMMAND", "CPU", "SHARE", "IO", "value"],
                 rows,
             )
         })

@@ -6,9 +6,12 @@ use jiff::{
     civil::{DateTime, Time},
     tz::{AmbiguousOffset, TimeZone},
 };
+use std::time::Duration;
 
 const FORMS: &str =
     "give 03:00, \"2026-12-26 03:00\", RFC 3339, @ and Unix seconds, or an age such as 10m";
+
+const HALF_A_DAY: Duration = Duration::from_hours(12);
 
 fn timestamp(unix_ns: u64) -> Timestamp {
     Timestamp::from_nanosecond(unix_ns.into()).unwrap_or(Timestamp::MAX)
@@ -68,6 +71,12 @@ impl Clock {
                 full(until_ns)
             )));
         }
+        let is_tomorrow =
+            until.is_some_and(is_time_of_day) && until_ns > self.now_ns + nanos(HALF_A_DAY);
+        if is_tomorrow {
+            let until = full(until_ns);
+            return Err(Invalid(format!("--until would be {until}: give an earlier --since")));
+        }
         Ok(Span { since_ns, until_ns })
     }
 
@@ -78,27 +87,42 @@ impl Clock {
         if text == "now" {
             return Ok(self.now_ns);
         } else if let Some(seconds) = text.strip_prefix('@') {
-            return humantime::parse_duration(&format!("{seconds}s")).map(nanos).map_err(|_| bad());
+            // Milliseconds would be thousands of years away.
+            let since_epoch = humantime::parse_duration(&format!("{seconds}s")).ok();
+            return since_epoch.and_then(|it| it.as_nanos().try_into().ok()).ok_or_else(bad);
         } else if let Ok(age) = humantime::parse_duration(age) {
+            if original.split(|c: char| !c.is_alphabetic()).any(|unit| unit == "M") {
+                let cure = "write m for minutes, or give days, such as 30d";
+                return Err(Invalid(format!("{original:?} could be minutes or months: {cure}")));
+            }
             return Ok(self.now_ns.saturating_sub(nanos(age)));
         }
-        // People leave out the zero of `03:00`, and copy the `UTC` that a report prints.
-        let pad = |word: &str| {
-            if word.find(':') == Some(1) { format!("0{word}") } else { word.to_owned() }
-        };
-        let text =
-            text.split_whitespace().map(pad).collect::<Vec<_>>().join(" ").replace(" utc", "z");
+        let words: Vec<String> = text.split_whitespace().map(|word| self.standard(word)).collect();
+        // People copy the `UTC` that a report prints, and the offset that git does.
+        let text = words.join(" ").replace(" utc", "z").replace(" +", "+").replace(" -", "-");
         let time = if let Ok(exact) = text.parse::<Timestamp>() {
             exact
         } else if let Ok(local) = text.parse::<DateTime>() {
             self.resolve(local)?
         } else {
             // An offset here would be ignored.
-            let is_plain =
-                text.contains(':') && text.chars().all(|c| c.is_ascii_digit() || ":.".contains(c));
-            self.on_nearest_day(text.parse().ok().filter(|_| is_plain).ok_or_else(bad)?, after_ns)?
+            let time = text.parse().ok().filter(|_| is_time_of_day(&text));
+            self.on_nearest_day(time.ok_or_else(bad)?, after_ns)?
         };
         Ok(time.as_nanosecond().clamp(0, u64::MAX.into()) as u64)
+    }
+
+    /// `yesterday`, `3am` or `3:00`, as ISO 8601 has it.
+    fn standard(&self, word: &str) -> String {
+        let today = self.zone.to_datetime(timestamp(self.now_ns)).date();
+        let on_a_dial = ["%I%p", "%I:%M%p"].iter().find_map(|it| Time::strptime(it, word).ok());
+        match (word, on_a_dial) {
+            ("today", _) => today.to_string(),
+            ("yesterday", _) => today.saturating_sub(1.day()).to_string(),
+            (_, Some(time)) => time.to_string(),
+            _ if word.find(':') == Some(1) => format!("0{word}"),
+            _ => word.to_owned(),
+        }
     }
 
     fn on_nearest_day(&self, time: Time, after_ns: Option<u64>) -> Result<Timestamp, Invalid> {
@@ -114,9 +138,10 @@ impl Clock {
         let candidates = self.zone.to_ambiguous_timestamp(local);
         let with = |offset| with_offset(local, offset);
         match candidates.offset() {
-            AmbiguousOffset::Unambiguous { .. } => {
-                candidates.unambiguous().map_err(|it| Invalid(it.to_string()))
-            }
+            // It fails only past either end of the range of times.
+            AmbiguousOffset::Unambiguous { .. } => Ok(candidates
+                .unambiguous()
+                .unwrap_or(if local.year() > 0 { Timestamp::MAX } else { Timestamp::MIN })),
             AmbiguousOffset::Gap { .. } => Err(Invalid(format!(
                 "the clocks went forward over {local}: give a time before or after that"
             ))),
@@ -127,6 +152,10 @@ impl Clock {
             ))),
         }
     }
+}
+
+fn is_time_of_day(text: &str) -> bool {
+    text.contains(':') && text.chars().all(|c| c.is_ascii_digit() || ":.".contains(c))
 }
 
 fn with_offset(local: DateTime, offset: jiff::tz::Offset) -> String {
@@ -166,7 +195,11 @@ mod tests {
             "@1798250400",
             "@1798250400.0",
             "10m",
-            "10M",
+            "10 Min",
+            "3am",
+            "3:00AM",
+            "Today 3:00",
+            "2026-12-26 03:00:00 +0100",
             "-10m",
             "600s ago",
         ] {
@@ -174,7 +207,12 @@ mod tests {
         }
         assert_eq!(clock.parse("23:00").unwrap(), unix_ns("2026-12-25T22:00"));
         assert_eq!(clock.parse("2026-12-26").unwrap(), unix_ns("2026-12-25T23:00"));
-        for text in ["", "10", "25:00", "03:00+05:00", "12/26/2026", "@", "@-1", "soon"] {
+        assert_eq!(clock.parse("yesterday 11pm").unwrap(), unix_ns("2026-12-25T22:00"));
+        assert_eq!(clock.parse("9999-12-31").unwrap(), u64::MAX);
+        assert!(clock.parse("1M").unwrap_err().0.contains("minutes or months"));
+        for text in
+            ["", "10", "25:00", "03:00+05:00", "12/26/2026", "@", "@-1", "@1798250400000", "soon"]
+        {
             assert!(clock.parse(text).unwrap_err().0.contains("is not a time"), "{text}");
         }
     }
@@ -184,7 +222,9 @@ mod tests {
         let window = |since, until| at("2026-12-26T02:10").window(Some(since), Some(until), 0);
         assert_eq!(window("03:00", "03:30").unwrap().until_ns, unix_ns("2026-12-26T02:30"));
         assert_eq!(window("23:50", "00:10").unwrap().len_ns(), 1_200_000_000_000);
-        assert!(window("5m", "10m").unwrap_err().0.contains("earlier --since"));
+        for (since, until) in [("5m", "10m"), ("03:00", "02:50"), ("03:00", "03:00")] {
+            assert!(window(since, until).unwrap_err().0.contains("earlier --since"));
+        }
     }
 
     #[test]

@@ -69,7 +69,11 @@ impl Views<'_> {
             rows,
             sorted_by: "cpu",
             inverted: false,
-            if_empty: "No process has run yet.",
+            if_empty: if self.frame.past.is_some() {
+                "No process ran in this interval."
+            } else {
+                "No process has run yet."
+            },
         }
     }
 

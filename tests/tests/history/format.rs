@@ -84,3 +84,14 @@ fn the_manual_s_queries_find_rows_in_a_released_file_and_in_one_that_is_being_wr
     });
     assert_queries_find_rows(&sandbox.path("history"));
 }
+
+#[test]
+fn what_sqlite_says_of_a_bad_file_stays_text() {
+    let sandbox = with_format_1();
+    let file = sandbox.path("history/000001_20261229T232958Z_20261229T233034Z.db");
+    let damage = "PRAGMA writable_schema = 1;
+        UPDATE sqlite_master SET name = char(27) || '[2J', sql = 'create x' WHERE name = 'usage'";
+    output_of(Command::new("sqlite3").arg(file).arg(damage));
+    let error = crate::error_of(&mut read(&sandbox, "top --at=2026-12-29T23:30:10Z"), 1);
+    assert!(error.contains("[2J") && !error.contains('\x1b'), "{error}");
+}

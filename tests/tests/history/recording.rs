@@ -86,6 +86,8 @@ fn the_processes_that_matter_are_kept_through_a_storm_with_whose_they_were() {
     assert!(value["value"] == "shop.git" && value["commands"][0]["subcmd"] == "archive", "{value}");
     assert_eq!(rows(&report["running"], "hog").count(), 1);
     assert!(report["exits_left_out"].as_u64() > Some(50), "{}", report["exits_left_out"]);
+    let warning = crate::error_of(&mut read(&sandbox, "events --since=1h"), 0);
+    assert!(warning.contains("this is a sample"), "{warning}");
 }
 
 #[test]
@@ -152,4 +154,26 @@ fn steps_of_the_clock_lose_nothing_and_date_each_process_by_the_clock_of_its_tim
         [1.0; 4]
     );
     assert!(report["recorded_seconds"].as_f64() < Some(1000.0));
+}
+
+#[test]
+fn a_service_whose_cgroups_have_gone_leaves_the_record() {
+    let sandbox = Sandbox::new();
+    let daemon = Daemon::with(&sandbox, CONFIG, &[]);
+    let await_services = |count: usize| {
+        let path = format!("/api/v1/history/interval?seek=before&time_ns={}", u64::MAX);
+        eventually(|| {
+            let body = String::from_utf8(daemon.get(&path, &[]).body).unwrap();
+            let answer: serde_json::Value = serde_json::from_str(&body).unwrap_or_default();
+            let services = answer["answer"]["services"].as_array().ok_or(&*body)?.iter();
+            let is_ours = |it: &&serde_json::Value| it["service_name"] == "brief.service";
+            if services.filter(is_ours).count() == count { Ok(()) } else { Err(body) }
+        });
+    };
+    let unit = sandbox.unit("brief.service");
+    Running::run(&mut unit.workload("brief", "burn 0.1"));
+    await_services(1);
+    unit.remove();
+    await_services(0);
+    assert!(daemon.scrape().text.contains("service_cgroups{service_name=\"brief.service\"} 0"));
 }

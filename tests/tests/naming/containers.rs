@@ -158,7 +158,9 @@ fn the_last_values_of_many_brief_pods_are_scraped_and_then_go() {
     const PODS: usize = 10_000;
     const AT_ONCE: usize = 250;
     let sandbox = Sandbox::new();
-    let daemon = start(&sandbox, "[series]\nmax = 2000\nexpire_after = '100ms'");
+    // History must be at work in the early quarter too, and at 10 s it might not have begun.
+    let config = "[series]\nmax = 2000\nexpire_after = '100ms'\n[history]\ninterval = '1s'";
+    let daemon = start(&sandbox, config);
     let mut resident = Vec::new();
     for first in (0..PODS).step_by(AT_ONCE) {
         let links = (first..first + AT_ONCE).map(|number| {

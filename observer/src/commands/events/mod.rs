@@ -81,16 +81,24 @@ fn recall(args: &Args) -> Result<()> {
     let span = past::clock().window(args.since.as_deref(), args.until.as_deref(), 0)?;
     let archive = args.place.archive()?;
     let mut page = archive.exits(span, None)?;
-    let mut output = Output::begin(args, page.waits)?;
+    let (mut output, mut left_out) = (Output::begin(args, page.waits)?, 0u64);
     loop {
         page.unreadable
             .iter()
             .for_each(|why| tracing::warn!("some are missing: {}", text::printable(why)));
         output.printer.waits = if args.json { page.waits } else { output.printer.waits };
         output.print(&page.exits)?;
-        let Some(next) = page.next else { return Ok(()) };
+        left_out = left_out.saturating_add(page.left_out);
+        let Some(next) = page.next else { break };
         page = archive.exits(span, Some(next))?;
     }
+    if left_out > 0 {
+        tracing::warn!(
+            "this is a sample: history did not keep {left_out} of the processes that ended then. \
+             `observer report` counts them all"
+        );
+    }
+    Ok(())
 }
 
 struct Output<'a> {

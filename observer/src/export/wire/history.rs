@@ -171,22 +171,29 @@ impl From<Window> for model::Window {
 pub struct ExitsPage {
     waits: Waits,
     exits: Vec<Process>,
+    left_out: u64,
     unreadable: Vec<String>,
     next: Option<(u64, u64)>,
 }
 
 impl ExitsPage {
     pub fn new(
-        model::ExitsPage { waits, exits, unreadable, next }: model::ExitsPage,
+        model::ExitsPage { waits, exits, left_out, unreadable, next }: model::ExitsPage,
         disclosure: &Disclosure,
     ) -> Self {
-        Self { waits, exits: Process::list(&exits, disclosure), unreadable, next }
+        Self { waits, exits: Process::list(&exits, disclosure), left_out, unreadable, next }
     }
 }
 
 impl From<ExitsPage> for model::ExitsPage {
-    fn from(ExitsPage { waits, exits, unreadable, next }: ExitsPage) -> Self {
-        Self { waits, exits: exits.into_iter().map(Into::into).collect(), unreadable, next }
+    fn from(ExitsPage { waits, exits, left_out, unreadable, next }: ExitsPage) -> Self {
+        Self {
+            waits,
+            exits: exits.into_iter().map(Into::into).collect(),
+            left_out,
+            unreadable,
+            next,
+        }
     }
 }
 

@@ -1,6 +1,7 @@
 //! What `cargo xtask bench` and `cargo xtask soak` run. `docs/performance.md` has the method.
 
 mod accuracy;
+mod atop;
 mod cost;
 mod history;
 mod plot;
@@ -17,6 +18,7 @@ fn main() {
         ["start"] => cost::start(),
         ["scale"] => cost::scale(),
         ["history"] => history::run(),
+        ["atop"] => atop::compare(),
         ["accuracy", plot] => accuracy::compare(plot),
         ["soak", count] => soak::run(count.parse().expect("a number of processes")),
         _ => panic!("run this through `cargo xtask bench` or `cargo xtask soak`"),
