@@ -48,6 +48,7 @@ pub struct Daemon {
 impl Daemon {
     /// `serve` with `config` and `args`, on a free port. It is scoped to the sandbox, except in a
     /// guest. The config is the sandbox's `observer.toml`, and history goes to its `history`.
+    /// It looks for incidents only if `config` has their table: most tests overload their host.
     pub fn command(sandbox: &Sandbox, config: &str, args: &[&str]) -> Command {
         let mut command = observer();
         command.arg("serve").arg("--config").arg(sandbox.write("observer.toml", config)).args(args);
@@ -56,6 +57,9 @@ impl Daemon {
         }
         if !args.iter().any(|arg| arg.starts_with("--history.directory")) {
             command.arg("--history.directory").arg(sandbox.path("history"));
+        }
+        if !config.contains("[incidents]") {
+            command.arg("--no-incidents");
         }
         if !is_guest() && !args.contains(&"--cgroup") {
             command.args(["--cgroup", &sandbox.scope.path]);

@@ -8,6 +8,7 @@ pub mod guest;
 pub mod memory;
 pub mod metrics;
 pub mod peers;
+pub mod planted;
 pub mod profile;
 pub mod sandbox;
 mod sever;

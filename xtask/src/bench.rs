@@ -10,6 +10,8 @@ use clap::ValueEnum;
 use std::process::Stdio;
 use xshell::{Shell, cmd};
 
+const PACKAGES: &[&str] = &["sqlite3", "git", "xz-utils"];
+
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 enum Part {
     /// Probe time, daemon CPU and memory in a storm of `true`
@@ -24,13 +26,17 @@ enum Part {
     History,
     /// History beside atop's, of the same storm in a guest
     Atop,
+    /// How often a planted cause comes first, in a guest
+    Incidents,
+    /// CPU, memory and disk for continuous profiles
+    Continuous,
     /// Reported CPU by lifetime, beside process-exporter; redraws docs/accuracy.svg
     Accuracy,
 }
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// What to measure [default: all of it, in about half an hour]
+    /// What to measure [default: all of it, in about 45 minutes]
     parts: Vec<Part>,
 }
 
@@ -38,6 +44,9 @@ pub struct Args {
 pub struct SoakArgs {
     #[arg(default_value_t = 1_000_000)]
     processes: u64,
+    /// In place of that, profile healthy load for so many minutes; it must give no incident
+    #[arg(long, value_name = "MINUTES", conflicts_with = "processes")]
+    steady: Option<u64>,
 }
 
 pub fn run(sh: &Shell, args: &Args) -> Result<()> {
@@ -45,15 +54,15 @@ pub fn run(sh: &Shell, args: &Args) -> Result<()> {
         tools::unpack_deb(sh, "prometheus-process-exporter", folder)
     })?;
     let exporter = exporter.join("usr/bin/prometheus-process-exporter");
-    tools::apt_install(sh, &["sqlite3"])?;
+    tools::apt_install(sh, PACKAGES)?;
     let mut command = build(sh)?;
     command.insert(0, format!("OBSERVER_PROCESS_EXPORTER={}", exporter.display()));
     let parts = if args.parts.is_empty() { Part::value_variants() } else { &args.parts };
     for part in parts {
         let name = format!("{part:?}").to_lowercase();
         println!("\n=== {name}");
-        if *part == Part::Atop {
-            beside_atop(sh)?;
+        if matches!(part, Part::Atop | Part::Incidents) {
+            in_guest(sh, &name)?;
             continue;
         }
         let plot = (*part == Part::Accuracy).then_some("docs/accuracy.svg");
@@ -62,34 +71,36 @@ pub fn run(sh: &Shell, args: &Args) -> Result<()> {
     Ok(())
 }
 
-fn beside_atop(sh: &Shell) -> Result<()> {
-    let mut payload = Payload::new(sh, "atop")?;
+fn in_guest(sh: &Shell, part: &str) -> Result<()> {
+    let (mut payload, observer) = (Payload::new(sh, part)?, cargo::observer(sh)?);
     let unpacked = tools::cached(sh, "atop", |folder| {
         ["atop", "sqlite3", "libsqlite3-0", "libreadline8"]
             .iter()
             .try_for_each(|package| tools::unpack_deb(sh, package, folder))
     })?;
     let unpacked = payload.add("unpacked", &unpacked)?;
-    let observer = cargo::observer(sh)?;
-    let bench = payload.add("bin/bench", &observer.with_file_name("bench"))?;
-    payload.export("OBSERVER_BIN", &payload.add("bin/observer", &observer)?);
+    for (variable, name) in [("OBSERVER_BIN", "observer"), ("OBSERVER_WORKLOAD", "workload")] {
+        payload.export(
+            variable,
+            &payload.add(&format!("bin/{name}"), &observer.with_file_name(name))?,
+        );
+    }
     payload.export("OBSERVER_TEST_GUEST", "1");
-    let script = format!(
-        "export PATH=$PATH:{unpacked}/usr/bin LD_LIBRARY_PATH=$(echo {unpacked}/{{usr/,}}lib/*-gnu | tr ' ' :)
-        {bench} atop"
+    payload.export(
+        "LD_LIBRARY_PATH",
+        &format!("{unpacked}/lib/x86_64-linux-gnu:{unpacked}/usr/lib/x86_64-linux-gnu"),
     );
-    Machine::new(Kernel::Linux6_12, Cgroups::V2)
-        .prepare(sh, payload, &script)?
+    let bench = payload.add("bin/bench", &observer.with_file_name("bench"))?;
+    let machine = Machine { minutes: 30, ..Machine::new(Kernel::Linux6_12, Cgroups::V2) };
+    machine
+        .prepare(sh, payload, &format!("PATH=$PATH:{unpacked}/usr/bin {bench} {part}"))?
         .run(Stdio::inherit())
 }
 
 pub fn soak(sh: &Shell, args: &SoakArgs) -> Result<()> {
-    let command = build(sh)?;
-    Ok(tools::as_root(sh)
-        .args(command)
-        .args(["soak", &args.processes.to_string()])
-        .quiet()
-        .run()?)
+    tools::apt_install(sh, PACKAGES)?;
+    let (name, size) = args.steady.map_or(("soak", args.processes), |minutes| ("steady", minutes));
+    Ok(tools::as_root(sh).args(build(sh)?).args([name, &size.to_string()]).quiet().run()?)
 }
 
 /// The words after `env` that start the `bench` program.

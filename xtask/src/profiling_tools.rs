@@ -19,7 +19,7 @@ pub fn for_tests(sh: &Shell, binary: &str) -> Result<Vec<(String, PathBuf)>> {
                 tools::cached(sh, "go", |folder| tools::unpack_deb(sh, "golang-1.19-go", folder))?;
             Ok(vec![("OBSERVER_TEST_GOROOT".into(), go.join("usr/lib/go-1.19"))])
         }
-        "history" => {
+        "history" | "incidents" => {
             tools::apt_install(sh, &["chromium", "sqlite3", "tzdata"]).map(|()| Vec::new())
         }
         "hostile" => tools::apt_install(sh, &["binutils", "xz-utils"]).map(|()| Vec::new()),

@@ -23,6 +23,8 @@ profile:
   # Serves on-CPU profiles under /debug, and grants the capabilities that profiles need.
   # Nodes need kernel.perf_event_paranoid at 2 or less, or else `privileged`.
   enabled: false
+  # A Secret with the files that [profile.push] in `config` names. It is mounted at /etc/observer/push.
+  pushSecretName: ""
 
 history:
   # Records what happened, for `observer report`. [history] in `config` sets its size: 1 GiB by default.

@@ -46,7 +46,7 @@ enum Command {
     /// Run a command, then print what its whole process tree cost
     Run(run::Args),
     /// Profile on-CPU time: of the host, a service, a process or a command
-    Profile(profile::Args),
+    Profile(Box<profile::Args>),
     /// Print the labels that a process, cgroup or command line gets, and why
     Explain(explain::Args),
     /// Check that this host can run the observer, and say how to mend what is wrong

@@ -50,10 +50,12 @@ pub fn run(args: &Args) -> Result<()> {
     let span =
         past::clock().window(args.since.as_deref(), args.until.as_deref(), DEFAULT_WINDOW_NS)?;
     let filter = ServiceFilter(args.service.clone());
-    let window = args.place.archive()?.window(span, &filter)?;
+    let archive = args.place.archive()?;
+    let window = archive.window(span, &filter)?;
     let names: Vec<_> =
         window.total.commands.iter().map(|row| row.labels.service.service_name.clone()).collect();
-    let report = Report::new(window, span, filter, args.args);
+    let mut report = Report::new(window, span, filter, args.args);
+    report.add_profiles(&*archive);
     if let (Some(service), false) = (&args.service, report.has_commands()) {
         let nearest = text::suggest(service, names.iter().map(|name| &**name));
         let cure = nearest.map_or("drop --service to see which did".to_owned(), |name| {

@@ -6,8 +6,9 @@ use super::{
     reload::Reloader,
 };
 use crate::{
+    config::Config,
     engine::{self, Handle},
-    history::Recorder,
+    history::{Recorder, Watch, Writer},
     http, log,
     profile::{self, Profiler},
     source::capabilities::{self, Needs},
@@ -17,6 +18,7 @@ use sd_notify::NotifyState;
 use std::{
     path::{Path, PathBuf},
     pin::pin,
+    sync::Arc,
     time::Duration,
 };
 use tokio::{
@@ -37,15 +39,18 @@ pub struct Args {
     /// TLS and basic auth, in the format of Prometheus's exporter-toolkit
     #[arg(long = "web.config.file", value_name = "FILE")]
     web_config: Option<PathBuf>,
-    /// Ignore SIGUSR2, and give up the capabilities that only profiles need
+    /// Take no profiles at all, and give up the capabilities that only they need
     #[arg(long, conflicts_with = "profile")]
     no_profile: bool,
-    /// Serve on-CPU profiles under /debug. SIGUSR2 takes one even without this
+    /// Serve on-CPU profiles over HTTP. SIGUSR2 and incidents take them even without this
     #[arg(long)]
     profile: bool,
     /// Record no history, and serve none
     #[arg(long)]
     no_history: bool,
+    /// Look for no incidents, so that history has only its regular intervals
+    #[arg(long)]
+    no_incidents: bool,
     #[command(flatten)]
     history: past::Folder,
     #[command(flatten)]
@@ -76,6 +81,7 @@ async fn serve(args: Args) -> Result<()> {
         options.probe.sample_ring_bytes = profile::ring_size(args.profile);
     }
     let config = options.config.clone();
+    warn_of_conflicts(&config, args.no_profile, args.no_history);
     let profiles = profile::Daemon::new(&config.profile);
 
     let gate = http::Gate::open(args.web_config.as_deref())?;
@@ -95,7 +101,7 @@ async fn serve(args: Args) -> Result<()> {
     http::server::spawn(
         listener,
         gate,
-        http::router(shared.clone(), history_folder.clone()).merge(debug),
+        http::router(shared.clone(), history_folder.clone(), args.profile).merge(debug),
     )?;
 
     let engine = tokio::select! {
@@ -103,12 +109,13 @@ async fn serve(args: Args) -> Result<()> {
         () = &mut stop => return Ok(()),
     };
     profiles.attach(Profiler::new(&engine, args.sampling.reads(&args.probing)));
-    let recorder = history_folder.map(|folder| Recorder::start(&engine, &folder)).transpose()?;
+    let recorder = start_recording(&args, &engine, &profiles)?;
     let engine = shared.engine.get_or_init(|| engine);
     tracing::info!("ready: metrics are at {scheme}://{address}/metrics");
     notify(NotifyState::Ready);
 
-    let reloader = Reloader::new(args.probing.host, config, engine.clone(), profiles.clone());
+    let reloader =
+        Reloader::new(args.probing.host.clone(), config, engine.clone(), profiles.clone());
     let toggle_profiles = async {
         while profile_signal.recv().await.is_some() {
             match args.no_profile {
@@ -136,6 +143,39 @@ async fn serve(args: Args) -> Result<()> {
     spawn_blocking(flush).await?.context("flushing")?;
     tracing::info!("stopped");
     Ok(())
+}
+
+/// Starts all that goes on with nobody asking: history, incidents and their profiles.
+fn start_recording(
+    args: &Args,
+    engine: &Handle,
+    profiles: &Arc<profile::Daemon>,
+) -> Result<Option<Recorder>> {
+    let writer =
+        (!args.no_history).then(|| Writer::start(engine, &args.history.path())).transpose()?;
+    if !args.no_profile {
+        profiles.start_background(engine, writer.as_ref().map(Writer::sample_sink))?;
+    }
+    let watch = || {
+        let profiles = profiles.clone();
+        Watch::new(engine, Box::new(move || profiles.note_cpu_incident()))
+    };
+    writer
+        .map(|writer| Recorder::start(engine, writer, (!args.no_incidents).then(watch)))
+        .transpose()
+}
+
+/// What the flags make of no use in `config`.
+fn warn_of_conflicts(config: &Config, no_profile: bool, no_history: bool) {
+    if config.profile.continuous && no_profile {
+        tracing::warn!(
+            "ignoring continuous under [profile]: drop --no-profile, or in the chart set profile.enabled"
+        );
+    } else if config.profile.continuous && no_history && config.profile.push.is_none() {
+        tracing::warn!(
+            "ignoring continuous under [profile]: drop --no-history, or add [profile.push]"
+        );
+    }
 }
 
 fn stop_signal() -> Result<impl Future<Output = ()>> {

@@ -76,6 +76,9 @@ pub fn run(args: &Args) -> Result<()> {
         if args.json { Format::Json } else { Format::Text(args.view.unwrap_or(View::Commands)) };
     let (stop, output) = (super::stop::requests()?, &mut io::stdout());
     match sources {
+        Sources { archive: Some(archive), .. } if args.view == Some(View::Incidents) => {
+            top::print_incidents(&archive.incidents()?, format, output)
+        }
         Sources { live: Some(live), .. } => {
             top::print(live, (args.delay, args.iterations), format, &stop, output)
         }

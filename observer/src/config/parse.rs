@@ -32,7 +32,8 @@ impl Config {
         let source = source.trim_start_matches('\u{feff}').replace("\r\n", "\n");
         let invalid = |at: usize, message: &str| {
             let line = source.bytes().take(at).filter(|byte| *byte == b'\n').count();
-            let quoted: String = source.lines().nth(line).unwrap_or("").chars().take(120).collect();
+            let quoted = source.lines().nth(line).filter(|line| !may_hold_a_password(line));
+            let quoted: String = quoted.unwrap_or("…").chars().take(120).collect();
             let (message, quoted) = (text::printable(message), text::printable(quoted.trim()));
             Invalid(format!("{}: {message}\n    {quoted}", line + 1))
         };
@@ -50,6 +51,25 @@ impl Config {
         {
             let cure = "add cmd, subcmd, user, k8s_namespace, cmdline, cgroup or k8s_pod";
             return Err((rule.span().start, format!("this rule would match everything: {cure}")));
+        }
+        if let Some(push) = &self.profile.push {
+            let (at, push) = (push.span().start, push.get_ref());
+            let has_tls = push.ca_file.is_some() || push.cert_file.is_some();
+            let faults = [
+                (!self.profile.continuous, "pushing needs continuous = true under [profile]"),
+                (
+                    push.user.is_some() != push.password_file.is_some(),
+                    "give both user and password_file",
+                ),
+                (
+                    push.cert_file.is_some() != push.key_file.is_some(),
+                    "give both cert_file and key_file",
+                ),
+                (has_tls && !push.url.0.starts_with("https"), "certificates need an https:// URL"),
+            ];
+            if let Some((_, cure)) = faults.into_iter().find(|(is_wrong, _)| *is_wrong) {
+                return Err((at, cure.to_owned()));
+            }
         }
         for label in &self.labels {
             let name = &*label.get_ref().name.0;
@@ -79,6 +99,11 @@ impl Config {
         }
         Ok(())
     }
+}
+
+fn may_hold_a_password(line: &str) -> bool {
+    let key = line.split('=').next().unwrap_or_default().trim();
+    key == "password" || line.contains("://") && line.contains('@')
 }
 
 /// Adds a cure to the parser's own message. `rest` is the source from the place of the error.
@@ -144,6 +169,16 @@ mod tests {
             ("[history]\ninterval = '100ms'", 2, "from \"1s\""),
             ("[history]\nmax_size = 100", 2, "--no-history"),
             ("[history]\nmax_age = '0s'", 2, "--no-history"),
+            ("[incidents]\ncpu = 50", 2, "0.5 is half"),
+            ("[incidents]\nio = '30%'", 2, "0.5 is half"),
+            ("[profile.push]\nurl = 'http://a'", 1, "continuous = true"),
+            ("[profile.push]\nurl = 'a:4040'", 2, "https://"),
+            ("[profile.push]\nurl = 'https://me:secret@a'", 2, "password_file\n    …"),
+            (
+                "[profile]\ncontinuous = true\n[profile.push]\nurl = 'http://a'\nuser = 'me'",
+                3,
+                "both user",
+            ),
             ("[histogram.duration]\nbuckets = [2, 1]", 2, "rising order"),
         ] {
             let message = error(source);

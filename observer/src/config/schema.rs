@@ -1,8 +1,9 @@
 //! The tables and keys of the config, with their defaults.
 
 use super::values::{
-    Basename, Buckets, Capture, EnvName, KeyName, Pattern, User, at_least, duration, frequency,
-    history_age, history_interval, history_size, nonempty, profile_memory, profile_size,
+    Basename, Buckets, Capture, EnvName, HeaderValue, KeyName, Pattern, Url, User, at_least,
+    duration, frequency, history_age, history_interval, history_size, incident_time, nonempty,
+    profile_memory, profile_size, share,
 };
 use crate::model::{Name, SeriesLimits, nanos};
 use bytesize::ByteSize;
@@ -27,6 +28,7 @@ pub struct Config {
     pub histogram: Histograms,
     pub details: Option<Details>,
     pub history: History,
+    pub incidents: Incidents,
     pub profile: Profile,
 }
 
@@ -292,9 +294,57 @@ impl Default for History {
     }
 }
 
+/// The thresholds are shares of the time in which some task stalled.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Incidents {
+    #[serde(deserialize_with = "share")]
+    pub cpu: f64,
+    #[serde(deserialize_with = "share")]
+    pub memory: f64,
+    #[serde(deserialize_with = "share")]
+    pub io: f64,
+    /// For how long pressure must stay over its threshold.
+    #[serde(deserialize_with = "incident_time")]
+    pub after: Duration,
+    /// For how long it must then stay under it.
+    #[serde(deserialize_with = "incident_time")]
+    pub quiet: Duration,
+}
+
+impl Default for Incidents {
+    fn default() -> Self {
+        let [after, quiet] = [5, 30].map(Duration::from_secs);
+        Self { cpu: 0.5, memory: 0.1, io: 0.3, after, quiet }
+    }
+}
+
+impl Incidents {
+    /// In the order of `StallShares`.
+    pub fn thresholds(&self) -> [f64; 3] {
+        [self.cpu, self.memory, self.io]
+    }
+}
+
+/// Where profiles are sent.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Push {
+    pub url: Url,
+    pub user: Option<String>,
+    pub password_file: Option<PathBuf>,
+    pub tenant: Option<HeaderValue>,
+    pub ca_file: Option<PathBuf>,
+    pub cert_file: Option<PathBuf>,
+    pub key_file: Option<PathBuf>,
+}
+
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Profile {
+    /// Always sample, and keep the samples in history.
+    pub continuous: bool,
+    pub push: Option<Spanned<Push>>,
     pub directory: PathBuf,
     #[serde(deserialize_with = "duration")]
     pub max_duration: Duration,
@@ -312,6 +362,8 @@ pub struct Profile {
 impl Default for Profile {
     fn default() -> Self {
         Self {
+            continuous: false,
+            push: None,
             directory: "/var/lib/observer/profiles".into(),
             max_duration: Duration::from_mins(1),
             max_size: ByteSize::mib(16),

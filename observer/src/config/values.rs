@@ -7,6 +7,7 @@ use regex::{Regex, RegexBuilder};
 use serde::{Deserialize, Deserializer, de::Error};
 use std::{cell::RefCell, sync::Arc, time::Duration};
 use toml::Value;
+use ureq::http::Uri;
 
 pub fn duration<'de, D: Deserializer<'de>>(input: D) -> Result<Duration, D::Error> {
     let value = Value::deserialize(input)?;
@@ -55,6 +56,51 @@ pub fn history_size<'de, D: Deserializer<'de>>(input: D) -> Result<ByteSize, D::
 pub fn history_age<'de, D: Deserializer<'de>>(input: D) -> Result<Duration, D::Error> {
     let age = Some(duration(input)?).filter(|age| age.as_secs() > 0);
     age.ok_or_else(|| D::Error::custom("use \"1s\" or more; --no-history turns history off"))
+}
+
+pub fn share<'de, D: Deserializer<'de>>(input: D) -> Result<f64, D::Error> {
+    let share = f64::deserialize(input).ok().filter(|share| *share > 0.0 && *share <= 1.0);
+    share.ok_or_else(|| D::Error::custom("use a number above 0 and up to 1: 0.5 is half the time"))
+}
+
+pub fn incident_time<'de, D: Deserializer<'de>>(input: D) -> Result<Duration, D::Error> {
+    let time = Some(duration(input)?).filter(|time| *time <= Duration::from_hours(24));
+    time.ok_or_else(|| D::Error::custom("use at most \"24h\"; --no-incidents turns them off"))
+}
+
+/// Of a server, with no `/` at its end.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Url(pub String);
+
+impl TryFrom<String> for Url {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let bad = "this is not a server's URL: write \"https://pyroscope.example:4040\"";
+        let uri: Uri = text.trim().parse().map_err(|_| bad)?;
+        let (scheme, authority) = uri.scheme_str().zip(uri.authority()).ok_or(bad)?;
+        let has_good_port = authority.as_str() == authority.host() || authority.port().is_some();
+        if authority.as_str().contains('@') {
+            return Err("a password in the URL would reach the log: give user and password_file");
+        } else if !["http", "https"].contains(&scheme) || uri.query().is_some() || !has_good_port {
+            return Err(bad);
+        }
+        Ok(Self(format!("{scheme}://{authority}{}", uri.path().trim_end_matches('/'))))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(try_from = "String")]
+pub struct HeaderValue(pub String);
+
+impl TryFrom<String> for HeaderValue {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let is_plain = !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_graphic());
+        is_plain.then_some(Self(text)).ok_or("use ASCII letters, digits and punctuation")
+    }
 }
 
 pub fn at_least<'de, D: Deserializer<'de>, const MIN: usize>(input: D) -> Result<usize, D::Error> {

@@ -284,6 +284,10 @@ impl Core {
         self.ledger.take_interval(named, now_ns)
     }
 
+    pub fn has_unrecorded_oom_kills(&self) -> bool {
+        self.ledger.has_unrecorded_oom_kills()
+    }
+
     /// The processes that have finished since the first `seen`.
     pub fn tail(&mut self, seen: Option<u64>, now_ns: u64) -> Tail {
         self.ledger.exits.tail(seen, now_ns)

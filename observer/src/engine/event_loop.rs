@@ -10,7 +10,15 @@ use crate::{
     source::{Sources, clock, memory},
 };
 use anyhow::Result;
-use std::{sync::mpsc::SyncSender, thread, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+        mpsc::SyncSender,
+    },
+    thread,
+    time::Duration,
+};
 
 /// Poll this often while a log is streaming or a name is awaited; otherwise once a second.
 const BUSY_POLL_NS: u64 = 50 * MS;
@@ -23,6 +31,8 @@ pub struct Outputs {
     /// `None` outside the daemon.
     pub request_log: Option<RequestLog>,
     pub finished: Option<SyncSender<ProcessRow>>,
+    /// Whether the interval of history that is in progress has one.
+    pub has_oom_kills: Arc<AtomicBool>,
 }
 
 pub struct Engine {
@@ -113,6 +123,7 @@ impl Engine {
         work(&mut self.core, now_ns);
         self.answer_questions(now_ns);
         self.sources.tend_workers(now_ns);
+        self.outputs.has_oom_kills.store(self.core.has_unrecorded_oom_kills(), Relaxed);
         if let Some(log) = &self.outputs.request_log {
             let waits = self.sources.delays.last_seen();
             self.core.take_requests().iter().for_each(|record| log.write(record, waits));
@@ -248,7 +259,9 @@ impl Engine {
 
     fn interval(&mut self) -> Option<Interval> {
         let time_ns = clock::now_ns();
-        Some(Interval { time_ns, period: self.core.take_interval(time_ns)?, health: self.health() })
+        let period = self.core.take_interval(time_ns)?;
+        self.outputs.has_oom_kills.store(false, Relaxed);
+        Some(Interval { time_ns, period, health: self.health(), cost_ns: self.sweep_cost_ns })
     }
 
     fn health(&self) -> Health {

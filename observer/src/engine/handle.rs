@@ -4,8 +4,8 @@ use super::mailbox::{Freshness, Interval, Mailbox, Message, Reload, Report};
 use crate::{
     config::Config,
     model::{
-        Event, Fetches, Host, Labels, ProcessRow, ProfileCounts, Snapshot, Tail, Waits, limits,
-        nanos,
+        Event, Fetches, Health, Host, Labels, ProcessRow, ProfileCounts, Service, Snapshot,
+        StallShares, Tail, Waits, limits, nanos,
     },
     source::{
         cgroups::{CgroupReport, CgroupWorker},
@@ -21,7 +21,7 @@ use observer_common::Origin;
 use std::{
     sync::{
         Arc, Mutex, MutexGuard, PoisonError,
-        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+        atomic::{AtomicBool, Ordering::Relaxed},
         mpsc::{self, Sender},
     },
     time::{Duration, Instant},
@@ -29,11 +29,26 @@ use std::{
 
 const ENGINE_PATIENCE: Duration = Duration::from_secs(60);
 
-/// The recorder keeps it up to date.
+/// What the daemon's other threads have to say for each snapshot.
 #[derive(Default)]
-pub struct HistoryHealth {
-    pub is_down: AtomicBool,
-    pub dropped_intervals: AtomicU64,
+pub struct Tally {
+    pub health: Health,
+    /// As in a [`Snapshot`].
+    pub incidents: Option<[u64; 4]>,
+}
+
+impl Tally {
+    /// Returns whether it worked before. It is taken to, until it is first set.
+    pub fn set_works(&mut self, collector: &str, works: bool) -> bool {
+        self.health.collectors.insert(collector.into(), works).unwrap_or(true)
+    }
+
+    /// Returns the total.
+    pub fn count_lost(&mut self, reason: &str, count: u64) -> u64 {
+        let total = self.health.losses.entry(reason.into()).or_default();
+        *total += count;
+        *total
+    }
 }
 
 #[derive(Clone)]
@@ -45,8 +60,8 @@ pub struct Handle {
     pub started_ns: u64,
     pub(super) config: Arc<Mutex<Arc<Config>>>,
     pub(super) users: Arc<Mutex<UserNames>>,
-    /// `None` unless it records.
-    pub history: Option<Arc<HistoryHealth>>,
+    pub(super) tally: Arc<Mutex<Tally>>,
+    pub(super) has_oom_kills: Arc<AtomicBool>,
     pub(super) profile_counts: Arc<Mutex<ProfileCounts>>,
     /// What the probes were loaded with.
     pub options: Arc<probe::Options>,
@@ -88,6 +103,20 @@ impl Handle {
         Ok(Tail { started_ns: self.started_ns, waits: self.delays.last_seen(), ..tail })
     }
 
+    /// Each service's pressure since it was last asked for, and the CPU time that it took to read.
+    pub fn stalls(&self, wanted: [bool; 3]) -> Option<(Vec<(Service, StallShares)>, u64)> {
+        self.cgroups.stalls(wanted)
+    }
+
+    /// Whether the interval of history that is in progress has one.
+    pub fn has_oom_kills(&self) -> bool {
+        self.has_oom_kills.load(Relaxed)
+    }
+
+    pub fn tally(&self) -> MutexGuard<'_, Tally> {
+        self.tally.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     pub fn profile_counts(&self) -> MutexGuard<'_, ProfileCounts> {
         self.profile_counts.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -109,12 +138,13 @@ impl Handle {
         if matches!(freshness, Freshness::Live) {
             self.name_users(accounts.processes.iter_mut().chain(&mut accounts.exits));
         }
-        if let Some(history) = &self.history {
-            health.collectors.insert("history".into(), !history.is_down.load(Relaxed));
-            health.losses.insert("history_dropped".into(), history.dropped_intervals.load(Relaxed));
-        }
+        let tally = self.tally();
+        let (Health { losses, collectors }, incidents) = (tally.health.clone(), tally.incidents);
+        drop(tally);
+        health.losses.extend(losses);
+        health.collectors.extend(collectors);
         let host_cpu = procfs::host_cpu(&self.options.paths.procfs);
-        let CgroupReport { pressure, quotas } = self.cgroups(accounts.time_ns);
+        let CgroupReport { pressure, quotas, .. } = self.cgroups(accounts.time_ns);
         health.collectors.insert("pressure".into(), pressure.is_some());
         Ok(Arc::new(Snapshot {
             version: Snapshot::VERSION,
@@ -130,6 +160,7 @@ impl Handle {
             health,
             profiling: *self.profile_counts(),
             limit_hits: limits::hits(),
+            incidents,
         }))
     }
 

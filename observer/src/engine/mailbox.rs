@@ -42,6 +42,8 @@ pub struct Interval {
     pub time_ns: u64,
     pub period: Period,
     pub health: Health,
+    /// The CPU time that its sweep took.
+    pub cost_ns: u64,
 }
 
 pub struct Reload {

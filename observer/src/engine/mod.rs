@@ -9,6 +9,6 @@ mod handle;
 mod mailbox;
 mod start;
 
-pub use handle::{Handle, HistoryHealth};
+pub use handle::Handle;
 pub use mailbox::{Freshness, Interval, Reload};
 pub use start::{Options, start};

@@ -64,7 +64,8 @@ pub fn start(options: Options) -> Result<Handle> {
         started_ns: probes.started_ns,
         config: Arc::new(Mutex::new(config.clone())),
         users: Arc::new(Mutex::new(UserNames::new(&probe.paths.rootfs))),
-        history: records.then(Arc::default),
+        tally: Arc::default(),
+        has_oom_kills: Arc::default(),
         profile_counts: Arc::default(),
         options: Arc::new(probe),
         ebpf: probes.ebpf.clone(),
@@ -72,7 +73,8 @@ pub fn start(options: Options) -> Result<Handle> {
     let deliver = Arc::new(move |event| mailbox.send(Message::Event(event)));
     let sources = Sources::new(probes, cgroups, delays, &handle.options.paths, deliver);
     let core = Core::new(config, settings, clock::now_ns());
-    let mut engine = Engine::new(core, sources, Outputs { request_log, finished }, inbox);
+    let outputs = Outputs { request_log, finished, has_oom_kills: handle.has_oom_kills.clone() };
+    let mut engine = Engine::new(core, sources, outputs, inbox);
     engine.take_baselines()?;
     memory::trim();
     thread::Builder::new().name("engine".into()).spawn(move || engine.run())?;

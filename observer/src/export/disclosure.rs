@@ -2,7 +2,7 @@
 
 use crate::{
     config::Config,
-    model::{FieldRanking, Identity, Name, ProcessRow, RequestRow},
+    model::{FieldRanking, Identity, Incident, Name, ProcessRow, RequestRow},
 };
 
 pub struct Disclosure {
@@ -38,6 +38,25 @@ impl Disclosure {
         identity.request_id.take_if(|_| !self.request_ids);
         let args = if self.args { row.args.clone() } else { <_>::default() };
         ProcessRow { identity: identity.into(), args, ..row.clone() }
+    }
+
+    pub fn incidents(&self, mut incidents: Vec<Incident>) -> Vec<Incident> {
+        let hide_id =
+            |id: &mut Name| *id = if self.request_ids { id.clone() } else { Name::default() };
+        for culprit in incidents.iter_mut().flat_map(|incident| &mut incident.culprits) {
+            culprit.values.retain(|value| self.fields.contains(&value.field));
+            if let Some(process) = &mut culprit.process {
+                process.fields.retain(|name, _| self.fields.contains(name));
+                hide_id(&mut process.correlation_id);
+            }
+            for request in &mut culprit.requests {
+                request
+                    .values
+                    .retain(|name, _| self.fields.contains(name) || self.labels.contains(name));
+                hide_id(&mut request.correlation_id);
+            }
+        }
+        incidents
     }
 
     pub fn request(&self, row: &RequestRow) -> RequestRow {

@@ -3,6 +3,7 @@
 pub mod disclosure;
 pub mod events;
 pub mod frame;
+pub mod incident;
 pub mod mask;
 pub mod metrics;
 pub mod requests;

@@ -3,9 +3,9 @@
 
 use super::{
     columns::{APPLICATION_ID, FORMAT},
+    database::open_to_write,
     file_name::FileName,
-    reading::{Damage, is_damage},
-    writing::open_to_write,
+    queries::{Damage, is_damage},
 };
 use crate::{model::MILLISECOND_NS, source::read_up_to};
 use anyhow::{Context, Result, bail};
@@ -84,6 +84,11 @@ impl Folder {
     /// With its log.
     pub fn bytes_of(&self, name: FileName) -> u64 {
         self.parts_of(name).iter().filter_map(|part| Some(part.metadata().ok()?.len())).sum()
+    }
+
+    /// Of all but the one that is being written.
+    pub fn bytes(&self) -> u64 {
+        self.files.values().map(|stored| stored.bytes).sum()
     }
 
     pub fn next_number(&self) -> u64 {
@@ -188,7 +193,7 @@ impl Folder {
     /// Removes the files that ended before `oldest_ns`, and then the earliest, until the rest take
     /// no more than `max_bytes`. Says whether they do.
     pub fn evict(&mut self, oldest_ns: u64, max_bytes: u64) -> Result<bool> {
-        let mut bytes: u64 = self.files.values().map(|stored| stored.bytes).sum();
+        let mut bytes = self.bytes();
         let mut ours: Vec<_> = self
             .files
             .iter()

@@ -2,24 +2,33 @@
 //! describes them.
 //!
 //! ```text
-//! engine ─▶ recorder ─▶ queue ─▶ writer ─▶ store ─▶ writing ─▶ files ─▶ reading ─▶ reader
+//! engine ─▶ recorder ─▶ writer ─▶ store ─▶ writing ─▶ files ─▶ reading ─▶ reader
+//!    watch ──┘  profiler ──┘        └────▶ samples ─▶ files ─────────────────┘
 //! ```
 
 mod columns;
+mod database;
 mod file_name;
 mod folder;
+mod queries;
 mod reader;
 mod reading;
 mod recorder;
+mod samples;
 mod store;
 mod thinning;
+mod watch;
 mod writer;
 mod writing;
 
 pub use reader::Reader;
 pub use recorder::Recorder;
+pub use watch::Watch;
+pub use writer::Writer;
 
-use crate::model::{ExitsPage, Period, Seek, ServiceFilter, Span, Window};
+use crate::model::{
+    ExitsPage, Incident, Period, SampleFilter, Samples, Seek, ServiceFilter, Span, Window,
+};
 use anyhow::Result;
 
 /// History, in a folder or behind a daemon. Where there is no record at all of a time that is asked
@@ -32,6 +41,12 @@ pub trait Archive: Send + 'static {
 
     /// The kept processes that ended in `span`. `after` is the `next` of the page before.
     fn exits(&self, span: Span, after: Option<(u64, u64)>) -> Result<ExitsPage>;
+
+    /// The latest, in the order in which they began.
+    fn incidents(&self) -> Result<Vec<Incident>>;
+
+    /// The sum of every slice that overlaps `span`.
+    fn samples(&self, span: Span, filter: &SampleFilter) -> Result<Samples>;
 }
 
 #[cfg(test)]

@@ -1,15 +1,21 @@
 //! Answers questions from a folder, whether a daemon is writing there or not. It changes nothing.
 
 mod best;
+mod incidents;
+mod samples;
 mod window;
 
 use super::{
     Archive,
     file_name::FileName,
-    reading::{self, FileReader, is_damage},
+    queries::{self, is_damage},
+    reading::FileReader,
 };
 use crate::{
-    model::{ExitsPage, Period, SECOND_NS, Seek, ServiceFilter, Span, Window, nanos},
+    model::{
+        ExitsPage, Incident, Period, SECOND_NS, SampleFilter, Samples, Seek, ServiceFilter, Span,
+        Window, nanos,
+    },
     text::{self, times},
 };
 use anyhow::{Result, anyhow, bail, ensure};
@@ -92,7 +98,7 @@ impl Reader {
 
     fn span_of_open(&self, name: FileName) -> Result<Option<Span>> {
         let (path, since_ns) = (self.folder.join(name.to_string()), name.since_ns);
-        let end = (!name.is_damaged).then(|| reading::end_of(&path, self.deadline).ok()).flatten();
+        let end = (!name.is_damaged).then(|| queries::end_of(&path, self.deadline).ok()).flatten();
         let until_ns = match end {
             Some(end) => end,
             // No file is longer than an hour.
@@ -127,12 +133,19 @@ impl Reader {
     }
 
     fn open(&self, file: &Listed) -> Result<Result<FileReader, String>> {
+        self.read(file, FileReader::open)
+    }
+
+    /// As [`Self::attempt`], with the file's path and the deadline.
+    fn read<T>(
+        &self,
+        file: &Listed,
+        read: impl FnOnce(&Path, Option<Instant>) -> Result<T>,
+    ) -> Result<Result<T, String>> {
         if file.name.is_damaged {
             return Ok(Err(format!("{} was damaged, and has been set aside", file.name)));
         }
-        self.attempt(file, || {
-            FileReader::open(&self.folder.join(file.name.to_string()), self.deadline)
-        })
+        self.attempt(file, || read(&self.folder.join(file.name.to_string()), self.deadline))
     }
 
     /// The error for a time of which nothing can be read.
@@ -298,5 +311,13 @@ impl Archive for Reader {
 
     fn exits(&self, span: Span, after: Option<(u64, u64)>) -> Result<ExitsPage> {
         self.with_files(|files| self.exits_page(files, span, after))
+    }
+
+    fn incidents(&self) -> Result<Vec<Incident>> {
+        self.with_files(|files| incidents::read(self, files, Span::ALL))
+    }
+
+    fn samples(&self, span: Span, filter: &SampleFilter) -> Result<Samples> {
+        samples::read(self, span, filter)
     }
 }

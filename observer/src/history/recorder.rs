@@ -1,6 +1,6 @@
 //! Ends an interval at each tick, completes it and passes it to the writer.
 
-use super::{store::Record, writer::Writer};
+use super::{store::Record, watch::Watch, writer::Writer};
 use crate::{
     engine::{Handle, Interval},
     model::{
@@ -9,10 +9,9 @@ use crate::{
     },
     source::{cgroups::CgroupReport, clock, procfs},
 };
-use anyhow::{Context, Result};
+use anyhow::Result;
 use std::{
     collections::BTreeMap,
-    path::Path,
     sync::mpsc::{self, Receiver, RecvTimeoutError, Sender},
     thread::{self, JoinHandle},
     time::Duration,
@@ -30,12 +29,11 @@ pub struct Recorder {
 }
 
 impl Recorder {
-    pub fn start(engine: &Handle, folder: &Path) -> Result<Self> {
-        let writer =
-            Writer::start(folder, engine.history.clone().context("the engine does not record")?)?;
+    /// With no `watch`, it looks for no incidents.
+    pub fn start(engine: &Handle, writer: Writer, watch: Option<Watch>) -> Result<Self> {
         let (engine, (last, stop)) = (engine.clone(), mpsc::channel());
         let thread = thread::Builder::new().name("recorder".into());
-        Ok(Self { last, thread: thread.spawn(move || work(&engine, writer, &stop))? })
+        Ok(Self { last, thread: thread.spawn(move || work(&engine, writer, watch, &stop))? })
     }
 
     /// `last` is what the engine gave as it stopped.
@@ -45,24 +43,46 @@ impl Recorder {
     }
 }
 
-fn work(engine: &Handle, writer: Writer, stop: &Receiver<Option<Interval>>) {
-    let mut before = Baseline::at_start(engine);
+fn work(
+    engine: &Handle,
+    writer: Writer,
+    mut watch: Option<Watch>,
+    stop: &Receiver<Option<Interval>>,
+) {
+    let (mut before, mut ticked_ns) = (Baseline::at_start(engine), clock::now_ns());
     loop {
         // Ticks fall on round times, and never so soon that an interval says nothing.
-        let (length_ns, now_ns) =
-            (nanos(engine.config().history.interval), clock::unix_ns(clock::now_ns()));
-        let tick_ns = (now_ns + length_ns / 10).next_multiple_of(length_ns);
-        let (interval, is_last) = match stop.recv_timeout(Duration::from_nanos(tick_ns - now_ns)) {
-            Err(RecvTimeoutError::Timeout) => (engine.interval().ok(), false),
+        let (length_ns, began_ns) = (nanos(engine.config().history.interval), clock::now_ns());
+        let (now_ns, least_ns) =
+            (clock::unix_ns(began_ns), (ticked_ns + length_ns / 10).saturating_sub(began_ns));
+        let tick_ns = (now_ns + least_ns.max(1)).next_multiple_of(length_ns);
+        let second_ns =
+            watch.as_ref().map(|_| (now_ns + SECOND_NS / 10).next_multiple_of(SECOND_NS));
+        let wake_ns = second_ns.map_or(tick_ns, |second_ns| second_ns.min(tick_ns));
+        let (interval, is_last) = match stop.recv_timeout(Duration::from_nanos(wake_ns - now_ns)) {
+            Err(RecvTimeoutError::Timeout) => {
+                watch.iter_mut().for_each(Watch::look);
+                if clock::now_ns() - began_ns >= tick_ns - now_ns {
+                    ticked_ns = clock::now_ns();
+                } else if !watch.as_mut().is_some_and(Watch::wants_interval) {
+                    continue;
+                }
+                (engine.interval().ok(), false)
+            }
             last => (last.ok().flatten(), true),
         };
         if let Some(interval) = interval {
             let (monotonic_ns, settings) = (interval.time_ns, engine.config().history);
-            let mut period = before.complete(interval, (!is_last).then_some(tick_ns), engine);
+            let cgroups = engine.cgroups(monotonic_ns);
+            let end_and_cost = (monotonic_ns, interval.cost_ns + cgroups.cost_ns);
+            let mut period =
+                before.complete(interval, cgroups, (!is_last).then_some(wake_ns), engine);
             if !settings.args {
                 period.kept.processes_mut().for_each(|row| row.args = <_>::default());
             }
-            writer.send(Record { period, monotonic_ns, settings, is_last });
+            let incidents = watch.as_mut().map(|watch| watch.add(&period, end_and_cost, is_last));
+            let incidents = incidents.unwrap_or_default();
+            writer.send(Record { period, incidents, monotonic_ns, settings, is_last });
         }
         if is_last {
             return writer.finish();
@@ -103,8 +123,14 @@ impl Baseline {
     }
 
     /// Adds what files say to the engine's part, and moves its times to the wall clock.
-    fn complete(&mut self, interval: Interval, tick_ns: Option<u64>, engine: &Handle) -> Period {
-        let Interval { time_ns, mut period, health } = interval;
+    fn complete(
+        &mut self,
+        interval: Interval,
+        cgroups: CgroupReport,
+        tick_ns: Option<u64>,
+        engine: &Handle,
+    ) -> Period {
+        let Interval { time_ns, mut period, health, .. } = interval;
         let (unix_ns, elapsed_ns) = (clock::unix_ns(time_ns), time_ns - self.monotonic_ns);
         let to_unix = |monotonic_ns: u64| (unix_ns + monotonic_ns).saturating_sub(time_ns);
         period.kept.processes_mut().for_each(|row| row.process.retime(to_unix));
@@ -128,7 +154,6 @@ impl Baseline {
                     total_ns: now.total_ns.saturating_sub(before.total_ns),
                 }
             });
-        let cgroups = engine.cgroups(time_ns);
         let host_pressure = cgroups.pressure.as_ref().map(|report| report.host);
         let pressure_rise =
             host_pressure.zip(self.host_pressure).map(|(now, before)| rise(&now, &before));

@@ -40,6 +40,8 @@ CREATE TABLE kept_requests(
   system_us INT, real_us INT, cpu_wait_us INT, minor_faults INT, voluntary_switches INT,
   involuntary_switches INT, errors INT, signal_exits INT, oom_kills INT, io_wait_us INT,
   major_faults INT, signals INT, read_blocks INT, written_blocks INT);
+CREATE TABLE incidents(
+  id INTEGER PRIMARY KEY, resource TEXT, since_ms INT, until_ms INT, details TEXT);
 
 CREATE VIEW intervals AS
   SELECT datetime(since_ms / 1000, 'unixepoch') AS time, * FROM periods WHERE NOT is_sum;

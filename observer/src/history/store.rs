@@ -3,17 +3,19 @@
 
 use super::{
     columns,
+    database::{self, Origin},
     file_name::FileName,
     folder::Folder,
+    samples::SampleStore,
     thinning::Thinner,
     writing::{FileWriter, Place},
 };
 use crate::{
     analysis::Total,
     config,
-    model::{Period, SECOND_NS, nanos},
+    model::{Incident, Period, SECOND_NS, Samples, nanos},
 };
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use std::path::{Path, PathBuf};
 
 const HOUR_NS: u64 = 3600 * SECOND_NS;
@@ -24,12 +26,18 @@ const BLOCK_INTERVALS: u64 = 30;
 const MAX_NEW_ROWS_IN_A_SUM: usize = 1000;
 /// Past this much for the names and label sets that its first interval did not have, a file ends.
 const MAX_NEW_REMEMBERED_BYTES: usize = 512 << 10;
+/// More than most take.
+const INCIDENT_BYTES: u64 = 4 << 10;
+/// A file of samples is closed once the sampler has been off for this long.
+const IDLE_SAMPLES_NS: u64 = 60 * SECOND_NS;
 /// A new file's tables, and its log's index.
 const EMPTY_FILE_BYTES: u64 = 96 << 10;
 
 /// An interval on its way to the disk.
 pub struct Record {
     pub period: Period,
+    /// Those that were open in it, as they stand at its end.
+    pub incidents: Vec<Incident>,
     /// When it ended.
     pub monotonic_ns: u64,
     pub settings: config::History,
@@ -52,7 +60,8 @@ struct OpenFile {
 
 pub struct Store {
     path: PathBuf,
-    // Before the folder, whose lock must outlast it.
+    // These two before the folder, whose lock must outlast them.
+    samples: SampleStore,
     file: Option<OpenFile>,
     folder: Option<Folder>,
     thinner: Thinner,
@@ -66,6 +75,7 @@ impl Store {
     pub fn new(path: &Path) -> Self {
         Self {
             path: path.to_owned(),
+            samples: SampleStore::new(path),
             file: None,
             folder: None,
             thinner: Thinner::default(),
@@ -87,10 +97,12 @@ impl Store {
     pub fn write(&mut self, record: Record) -> Result<()> {
         let (oldest_ns, file) = (self.oldest_ns(&record), self.file.take());
         let was_ours = self.folder.as_ref().is_some_and(Folder::is_still_ours);
-        let Record { mut period, monotonic_ns, settings, is_last } = record;
+        let Record { mut period, incidents, monotonic_ns, settings, is_last } = record;
         let max_bytes = settings.max_size.0;
         let mut thinner = std::mem::take(&mut self.thinner);
-        let folder = self.open()?;
+        self.open()?;
+        let (folder, samples) =
+            (self.folder.as_mut().context("there is no folder")?, &mut self.samples);
 
         let mut file = file.filter(|file| was_ours && file.takes(&period, &settings, folder));
         let begins_block = file.as_ref().is_none_or(|file| file.block == file.next_id);
@@ -101,10 +113,17 @@ impl Store {
         thinner.thin(&mut period, begins_block || is_last);
 
         // The interval and a sum may go to the log, and from there to the file.
-        let log_bytes = (max_bytes / 16).min(256 << 10);
+        let log_bytes = database::log_bytes(max_bytes);
         let own_bytes = file.as_ref().map_or(EMPTY_FILE_BYTES, |file| folder.bytes_of(file.name));
-        let room =
-            max_bytes.checked_sub(own_bytes + log_bytes + 2 * most_bytes_of(&period) + (32 << 10));
+        let new_bytes = most_bytes_of(&period) + INCIDENT_BYTES * incidents.len() as u64;
+        let room = max_bytes.checked_sub(own_bytes + log_bytes + 2 * new_bytes + (32 << 10));
+        // Trouble with the samples' folder is reported when they are written.
+        let is_in_the_way = is_last || room.is_some_and(|room| room < samples.bytes());
+        let idle_since_ns = period.span.until_ns.saturating_sub(IDLE_SAMPLES_NS);
+        let _ = samples.close_if_idle(if is_in_the_way { u64::MAX } else { idle_since_ns });
+        let free_bytes = room.map_or(u64::MAX, |room| room.saturating_sub(folder.bytes()));
+        let _ = samples.shrink(oldest_ns, free_bytes, &settings);
+        let room = room.and_then(|room| room.checked_sub(samples.bytes()));
         ensure!(
             room.is_some() && folder.evict(oldest_ns, room.unwrap_or(0))?,
             "an interval does not fit in {}, beside any files of a later release: raise max_size under [history]",
@@ -128,7 +147,7 @@ impl Store {
         }
         if let Some(file) = &mut file {
             let ends_hour = period.span.until_ns / HOUR_NS != file.name.since_ns / HOUR_NS;
-            file.append(&period, monotonic_ns, is_last || ends_hour)?;
+            file.append((&period, &incidents), monotonic_ns, is_last || ends_hour)?;
         }
         if is_last {
             file = None;
@@ -140,6 +159,35 @@ impl Store {
             tracing::warn!("{size} holds under an hour of history: raise max_size under [history]");
         }
         Ok(())
+    }
+
+    /// Older samples make room for them first, and only then do counters.
+    pub fn write_samples(
+        &mut self,
+        new: &Samples,
+        origin: Origin,
+        settings: &config::History,
+    ) -> Result<()> {
+        self.open()?;
+        let (folder, samples) =
+            (self.folder.as_mut().context("there is no folder")?, &mut self.samples);
+        let (max_bytes, new_bytes) = (settings.max_size.0, samples.prepare(new, settings)?);
+        let own_bytes =
+            self.file.as_ref().map_or(EMPTY_FILE_BYTES, |file| folder.bytes_of(file.name));
+        let too_large = || {
+            format!(
+                "samples do not fit in half of {}: raise max_size under [history]",
+                settings.max_size
+            )
+        };
+        let new_bytes = new_bytes.with_context(too_large)?;
+        let room = max_bytes.checked_sub(own_bytes + new_bytes).with_context(too_large)?;
+        let free_bytes =
+            room.saturating_sub(folder.bytes()).min((max_bytes / 2).saturating_sub(new_bytes));
+        samples.shrink(0, free_bytes, settings)?;
+        let room = room.checked_sub(samples.bytes()).with_context(too_large)?;
+        ensure!(folder.evict(0, room)?, too_large());
+        samples.write(new, origin, settings)
     }
 
     /// What ended before this is too old. A clock that has jumped ahead may be wrong, and gets an
@@ -190,7 +238,12 @@ impl OpenFile {
             && folder.bytes_of(self.name) < settings.max_size.0 / 4 + EMPTY_FILE_BYTES
     }
 
-    fn append(&mut self, period: &Period, monotonic_ns: u64, ends_block: bool) -> Result<()> {
+    fn append(
+        &mut self,
+        (period, incidents): (&Period, &[Incident]),
+        monotonic_ns: u64,
+        ends_block: bool,
+    ) -> Result<()> {
         let place = Place { id: self.next_id, block: self.block, is_sum: false, monotonic_ns };
         let begins_block = place.id == place.block;
         if begins_block {
@@ -204,8 +257,8 @@ impl OpenFile {
         let ends_block = intervals == BLOCK_INTERVALS || ends_block && intervals > 2;
         let sum = self.sum.take_if(|_| ends_block).and_then(Total::finish);
         let sum_place = Place { id: place.id + 1, is_sum: true, ..place };
-        self.writer
-            .commit([(place, period)].into_iter().chain(sum.iter().map(|sum| (sum_place, sum))))?;
+        let periods = [(place, period)].into_iter().chain(sum.iter().map(|sum| (sum_place, sum)));
+        self.writer.commit(periods, incidents)?;
         if place.id == 1 {
             self.max_remembered_bytes = self.writer.remembered_bytes + MAX_NEW_REMEMBERED_BYTES;
         }

@@ -8,9 +8,10 @@ use super::{
 use crate::{
     config,
     model::{
-        CommandRow, Cost, Exit, FieldRanking, Host, HostCpu, Identity, Kept, Labels, Period,
-        Process, ProcessRow, Quotas, Ranked, RankedCommand, Ranking, Request, RequestRow,
-        SECOND_NS, Seek, Service, ServiceFilter, ServiceRow, Span, Stall, Totals, Waits, Window,
+        CommandRow, Cost, Exit, FieldRanking, Host, HostCpu, Identity, Incident, Kept, Labels,
+        Period, Process, ProcessRow, Quotas, Ranked, RankedCommand, Ranking, Request, RequestRow,
+        SECOND_NS, SampleFilter, Seek, Service, ServiceFilter, ServiceRow, Span, Stall, Totals,
+        Waits, Window, made_up,
     },
 };
 use bytesize::ByteSize;
@@ -52,19 +53,28 @@ struct Fixture {
     store: Store,
     settings: config::History,
     monotonic_ns: u64,
+    /// Stored with each interval.
+    incidents: Vec<Incident>,
 }
 
 impl Fixture {
     fn new() -> Self {
         // In memory, since every interval is synced.
         let folder = tempfile::tempdir_in("/dev/shm").unwrap();
-        Self { store: Store::new(folder.path()), folder, settings: <_>::default(), monotonic_ns: 0 }
+        Self {
+            store: Store::new(folder.path()),
+            folder,
+            settings: <_>::default(),
+            monotonic_ns: 0,
+            incidents: Vec::new(),
+        }
     }
 
     fn try_write(&mut self, period: Period, is_last: bool) -> anyhow::Result<()> {
         self.monotonic_ns += period.elapsed_ns;
         self.store.write(Record {
             period,
+            incidents: self.incidents.clone(),
             monotonic_ns: self.monotonic_ns,
             settings: self.settings,
             is_last,
@@ -368,4 +378,86 @@ proptest! {
             }
         }
     }
+}
+
+#[test]
+fn an_incident_is_read_once_in_its_last_version_from_any_window_that_it_overlaps() {
+    let mut history = Fixture::new();
+    for minute in 0..200 {
+        let incident = Incident {
+            id: 7,
+            span: span(3000, minute * 60 + 60),
+            is_open: minute < 190,
+            ..<_>::default()
+        };
+        history.incidents = Vec::from_iter((50..=190).contains(&minute).then_some(incident));
+        history.write(span(minute * 60, minute * 60 + 60), vec![]);
+    }
+    let reader = Reader::new(history.folder.path(), None);
+    let found = |since, until| {
+        let incidents = reader.window(span(since, until), &ServiceFilter(None)).unwrap().incidents;
+        incidents.into_iter().map(|it| (it.span, it.is_open)).collect::<Vec<_>>()
+    };
+    for (since, until) in [(0, 3060), (5000, 5100), (11_400, 12_000)] {
+        assert_eq!(found(since, until), [(span(3000, 191 * 60), false)]);
+    }
+    assert!(found(0, 3000).is_empty() && found(11_460, 12_000).is_empty());
+}
+
+impl Fixture {
+    fn sample(&mut self, span: Span, stacks: &[(String, u64)]) {
+        let origin = (&Host::default(), false);
+        self.store.write_samples(&made_up::samples(span, stacks), origin, &self.settings).unwrap();
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 20, ..crate::testing::seeded() })]
+
+    #[test]
+    fn the_samples_of_a_window_are_those_of_its_slices(
+        slices in vec(vec(("[ab](;[a-d]){1,6}", 1..99u64), 0..12), 12),
+        (first, count) in (0..12usize, 1..12usize),
+    ) {
+        let (mut history, mut expected) = (Fixture::new(), std::collections::BTreeMap::new());
+        for (at, stacks) in slices.iter().enumerate() {
+            history.sample(span(at as u64 * 900, at as u64 * 900 + 900), stacks);
+        }
+        let chosen = slices.iter().skip(first).take(count).flatten().filter(|it| it.0.starts_with('a'));
+        chosen.for_each(|(stack, ticks)| *expected.entry(stack.clone()).or_default() += ticks);
+        let window = span(first as u64 * 900, (first + count) as u64 * 900);
+        let filter = SampleFilter { cmd: Some("a".into()), ..<_>::default() };
+        let samples = Reader::new(history.folder.path(), None).samples(window, &filter).unwrap();
+        prop_assert_eq!(made_up::folded(&samples), expected);
+    }
+}
+
+#[test]
+fn samples_keep_to_their_share_and_go_before_counters_do() {
+    const MAX_BYTES: u64 = 2 << 20;
+    let mut history = Fixture::new();
+    history.settings.max_size = ByteSize(MAX_BYTES);
+    let bytes_in = |folder: PathBuf| {
+        let files = walkdir::WalkDir::new(folder).into_iter().flatten();
+        files
+            .map(|it| it.metadata().unwrap())
+            .filter(|it| it.is_file())
+            .map(|it| it.len())
+            .sum::<u64>()
+    };
+    let (folder, mut most_bytes, mut first_counters) = (history.folder.path().to_owned(), 0, 1);
+    for at in 0..600 {
+        let stacks: Vec<_> = (0..100).map(|it| (format!("a;main;{at}-{it:0>60}"), 1)).collect();
+        history.sample(span(at, at + 1), &stacks);
+        history.write(span(at, at + 1), (0..100).map(|it| busy(&it.to_string(), 9999)).collect());
+        let sample_bytes = bytes_in(folder.join("profiles"));
+        assert!(bytes_in(folder.clone()) <= MAX_BYTES && sample_bytes <= MAX_BYTES / 2, "{at}");
+        most_bytes = sample_bytes.max(most_bytes);
+        let first = FileName::list(&folder).unwrap()[0].number;
+        if std::mem::replace(&mut first_counters, first) != first {
+            assert!(FileName::list(&folder.join("profiles")).unwrap().len() <= 2, "{at}");
+        }
+    }
+    assert!(most_bytes > MAX_BYTES / 3 && first_counters > 1);
+    Reader::new(&folder, None).samples(span(599, 600), &<_>::default()).unwrap();
 }

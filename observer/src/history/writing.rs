@@ -1,86 +1,20 @@
 //! Writes periods to one file.
 
-use super::columns::{self, APPLICATION_ID, Column, FORMAT, KIB, MICROSECOND_NS, ROW_BITS, scaled};
+use super::{
+    columns::{self, KIB, ROW_BITS},
+    database::{self, Row, json},
+};
 use crate::{
     export::mask,
     model::{
-        CommandRow, FieldRanking, Labels, MILLISECOND_NS, Name, Period, Pressure, ProcessRow,
-        RequestRow, Service, ServiceRow, Totals,
+        CommandRow, FieldRanking, Incident, Labels, MILLISECOND_NS, Name, Period, ProcessRow,
+        RequestRow, Service, ServiceRow,
     },
 };
 use anyhow::{Result, ensure};
 use foldhash::HashMap;
-use rusqlite::{Connection, OpenFlags, params_from_iter, types::Value};
-use serde::Serialize;
-use std::{
-    collections::BTreeMap,
-    fs::{self, File, Permissions},
-    os::unix::fs::{OpenOptionsExt, PermissionsExt},
-    path::Path,
-    sync::Arc,
-};
-
-/// Small, because each commit writes the last page of every table.
-const PAGE_BYTES: u64 = 2048;
-const FILE_MODE: u32 = 0o640;
-/// The file while it gets its tables. A crash then leaves nothing that a reader would open.
-pub const UNFINISHED: &str = "unfinished";
-
-/// The values of a row, in the order of its table's columns.
-#[derive(Default)]
-struct Row(Vec<Value>);
-
-impl Row {
-    fn with(mut self, value: impl Into<Value>) -> Self {
-        self.0.push(value.into());
-        self
-    }
-
-    fn scaled(self, amount: impl Into<Option<u64>>, unit: u64) -> Self {
-        self.with(
-            amount.into().map(|amount| i64::try_from(scaled(amount, unit)).unwrap_or(i64::MAX)),
-        )
-    }
-
-    fn count(self, count: impl Into<Option<u64>>) -> Self {
-        self.scaled(count, 1)
-    }
-
-    fn micros(self, ns: impl Into<Option<u64>>) -> Self {
-        self.scaled(ns, MICROSECOND_NS)
-    }
-
-    fn thousandths(self, number: Option<f64>) -> Self {
-        self.with(number.map(|number| (number * 1000.0).round() as i64))
-    }
-
-    fn text<'a>(self, text: impl Into<Option<&'a str>>) -> Self {
-        self.with(text.into().map(str::to_owned))
-    }
-
-    fn counters<'a>(
-        self,
-        mut totals: Totals,
-        columns: impl IntoIterator<Item = &'a Column>,
-    ) -> Self {
-        columns
-            .into_iter()
-            .fold(self, |row, Column(field, unit)| row.scaled(*field(&mut totals), *unit))
-    }
-
-    fn pressure(self, mut pressure: Pressure) -> Self {
-        columns::pressure_lines(&mut pressure).into_iter().fold(self, |row, us| row.count(*us))
-    }
-
-    fn is_all_zeros(&self) -> bool {
-        self.0[1..].iter().all(|value| matches!(value, Value::Null | Value::Integer(0)))
-    }
-}
-
-/// As JSON; `None` if it is empty.
-fn json(value: &impl Serialize) -> Option<String> {
-    serde_json::to_string(value).ok().filter(|json| json.len() > 2)
-}
+use rusqlite::Connection;
+use std::{collections::BTreeMap, path::Path, sync::Arc};
 
 /// Where a period stands in its file.
 #[derive(Clone, Copy)]
@@ -106,48 +40,35 @@ pub struct FileWriter {
 impl FileWriter {
     /// Its write-ahead log is emptied whenever it reaches `log_bytes`.
     pub fn create(path: &Path, first: &Period, log_bytes: u64) -> Result<Self> {
-        let unfinished = path.with_file_name(UNFINISHED);
-        let _ = fs::remove_file(&unfinished);
-        let file =
-            File::options().write(true).create_new(true).mode(FILE_MODE).open(&unfinished)?;
-        // Whatever the umask is. SQLite gives the log the same mode.
-        file.set_permissions(Permissions::from_mode(FILE_MODE))?;
-        let db = open_to_write(&unfinished)?;
-        db.execute_batch(&format!(
-            "PRAGMA page_size = {PAGE_BYTES}; PRAGMA journal_mode = OFF; BEGIN;
-            PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT}; {}",
-            include_str!("schema.sql")
-        ))?;
-        let recording =
-            (&*first.host.name, &*first.host.boot_id, first.scoped, env!("CARGO_PKG_VERSION"));
-        db.execute("INSERT INTO recording VALUES (?, ?, ?, ?)", recording)?;
-        db.execute_batch("COMMIT")?;
-        drop((db, file));
-        fs::rename(&unfinished, path)?;
-
-        let db = open_to_write(path)?;
-        db.execute_batch(&format!(
-            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA cache_size = -256;
-            PRAGMA wal_autocheckpoint = {}; PRAGMA journal_size_limit = {log_bytes};",
-            log_bytes / PAGE_BYTES
-        ))?;
+        let origin = (&first.host, first.scoped);
+        let db = database::create(path, include_str!("schema.sql"), origin, log_bytes)?;
         let (names, label_sets, label_set_count, remembered_bytes) = Default::default();
         Ok(Self { db, names, label_sets, label_set_count, remembered_bytes })
     }
 
     /// Writes all of them or none, and returns once they are on the disk.
-    pub fn commit<'a>(&mut self, periods: impl Iterator<Item = (Place, &'a Period)>) -> Result<()> {
+    pub fn commit<'a>(
+        &mut self,
+        periods: impl Iterator<Item = (Place, &'a Period)>,
+        incidents: &[Incident],
+    ) -> Result<()> {
         self.db.execute_batch("BEGIN IMMEDIATE")?;
         for (place, period) in periods {
             self.write(place, period)?;
         }
+        incidents.iter().try_for_each(|incident| self.write_incident(incident))?;
         Ok(self.db.execute_batch("COMMIT")?)
     }
 
-    fn insert(&self, table: &str, Row(values): Row) -> Result<()> {
-        let sql = format!("INSERT INTO {table} VALUES (?{})", ",?".repeat(values.len() - 1));
-        self.db.prepare_cached(&sql)?.execute(params_from_iter(values))?;
-        Ok(())
+    fn insert(&self, table: &str, row: Row) -> Result<()> {
+        database::insert(&self.db, table, row)
+    }
+
+    fn write_incident(&self, incident: &Incident) -> Result<()> {
+        let row = (Row::default().count(incident.id).text(incident.resource.name()))
+            .scaled(incident.span.since_ns, MILLISECOND_NS)
+            .scaled(incident.span.until_ns, MILLISECOND_NS);
+        self.insert("incidents", row.with(json(incident)))
     }
 
     /// `None` for the empty text.
@@ -325,12 +246,4 @@ impl FileWriter {
             .scaled(cost.peak_bytes, KIB);
         self.insert("kept_requests", row.counters(cost.usage, columns::of_a_request()))
     }
-}
-
-/// It does not make the file.
-pub fn open_to_write(path: &Path) -> rusqlite::Result<Connection> {
-    Connection::open_with_flags(
-        path,
-        OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX,
-    )
 }

@@ -8,9 +8,9 @@ use crate::{
         wire::history::{self as wire, Versioned},
     },
     history::{Archive, Reader},
-    model::{Seek, ServiceFilter, Snapshot, Span},
+    model::{SampleFilter, Seek, ServiceFilter, Snapshot, Span},
 };
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use axum::{
     Router,
     extract::{ConnectInfo, FromRequestParts, Query},
@@ -33,19 +33,27 @@ pub struct Shared {
     engine: Arc<OnceLock<Handle>>,
     /// `None` with `--no-history`.
     folder: Option<PathBuf>,
+    serves_profiles: bool,
     querying: Turns,
     tailing: Turns,
 }
 
-pub fn router(engine: Arc<OnceLock<Handle>>, folder: Option<PathBuf>) -> Router {
+pub fn router(
+    engine: Arc<OnceLock<Handle>>,
+    folder: Option<PathBuf>,
+    serves_profiles: bool,
+) -> Router {
     Router::new()
         .route("/api/v1/history/window", get(window))
         .route("/api/v1/history/interval", get(interval))
         .route("/api/v1/history/exits", get(exits))
+        .route("/api/v1/history/incidents", get(incidents))
+        .route("/api/v1/history/samples", get(samples))
         .route("/api/v1/exits", get(tail))
         .with_state(Arc::new(Shared {
             engine,
             folder,
+            serves_profiles,
             querying: Turns::new(),
             tailing: Turns::new(),
         }))
@@ -176,6 +184,23 @@ async fn exits(
             Ok(wire::ExitsPage::new(reader.exits(span, file.zip(key))?, disclosure))
         })
         .await
+}
+
+async fn incidents(asking: Asking) -> Response {
+    asking.query(|reader, disclosure| Ok(disclosure.incidents(reader.incidents()?))).await
+}
+
+async fn samples(
+    asking: Asking,
+    Query(span): Query<Span>,
+    Query(filter): Query<SampleFilter>,
+) -> Response {
+    let is_served = asking.shared.serves_profiles;
+    let read = move |reader: Reader, _: &Disclosure| {
+        ensure!(is_served, "profiles are not served: start observer with --profile");
+        reader.samples(span, &filter)
+    };
+    asking.query(read).await
 }
 
 #[derive(Deserialize)]

@@ -60,8 +60,12 @@ impl Shared {
 }
 
 /// `history_folder` is `None` with `--no-history`.
-pub fn router(shared: Arc<Shared>, history_folder: Option<PathBuf>) -> Router {
-    let history = history::router(shared.engine.clone(), history_folder);
+pub fn router(
+    shared: Arc<Shared>,
+    history_folder: Option<PathBuf>,
+    serves_profiles: bool,
+) -> Router {
+    let history = history::router(shared.engine.clone(), history_folder, serves_profiles);
     Router::new()
         .route("/", get(Html(include_str!("landing.html"))))
         .route("/metrics", get(metrics))

@@ -14,6 +14,7 @@ use crate::{
     config::Config,
     model::{Accounts, Fetches, FieldRanking, Identity, Kept, Period, ProcessRow},
 };
+use observer_common::Outcome;
 use std::{cmp::Reverse, sync::Arc};
 
 const LISTED_PROCESSES: usize = 2000;
@@ -25,6 +26,7 @@ const KEPT_VALUES: usize = 20;
 struct Recording {
     keeper: Keeper,
     rankings: Rankings,
+    has_oom_kills: bool,
 }
 
 #[derive(Default)]
@@ -54,8 +56,11 @@ impl Ledger {
     /// From now on, [`Self::take_interval`] gets all usage, even that of a series that expires.
     pub fn start_recording(&mut self, now_ns: u64) {
         self.series.is_recorded = true;
-        self.recording =
-            Some(Recording { keeper: Keeper::new(now_ns), rankings: Rankings::default() });
+        self.recording = Some(Recording {
+            keeper: Keeper::new(now_ns),
+            rankings: Rankings::default(),
+            has_oom_kills: false,
+        });
     }
 
     /// `is_topmost` is asked only of a process that is part of a request, as for a [`Member`].
@@ -71,7 +76,8 @@ impl Ledger {
         self.series.credit(labels, rise, *peak_bytes, now_ns);
         self.series.note_cgroup_owner(identity, now_ns);
         self.rankings.credit(identity, rise, now_ns);
-        if let Some(Recording { keeper, rankings }) = &mut self.recording {
+        if let Some(Recording { keeper, rankings, has_oom_kills }) = &mut self.recording {
+            *has_oom_kills |= rise.exits[Outcome::Oom as usize] > 0;
             // An interval is one slice, however long it lasts.
             rankings.credit(identity, rise, keeper.began_ns);
         }
@@ -151,6 +157,10 @@ impl Ledger {
         }
     }
 
+    pub fn has_unrecorded_oom_kills(&self) -> bool {
+        self.recording.as_ref().is_some_and(|recording| recording.has_oom_kills)
+    }
+
     /// Its part of the interval that ends now, with times on the monotonic clock. `None` unless it
     /// is recording.
     pub fn take_interval(
@@ -158,7 +168,8 @@ impl Ledger {
         running: impl Iterator<Item = ProcessRow>,
         now_ns: u64,
     ) -> Option<Period> {
-        let Recording { keeper, rankings } = self.recording.as_mut()?;
+        let Recording { keeper, rankings, has_oom_kills } = self.recording.as_mut()?;
+        *has_oom_kills = false;
         let (began_ns, rankings) = (keeper.began_ns, std::mem::take(rankings));
         let kept = Kept {
             requests: self.requests.heaviest.take().collect(),

@@ -22,7 +22,7 @@ pub struct Keeper {
     signalled: Shortlist<ProcessRow, 16>,
     failures: Shortlist<ProcessRow, 10>,
     heaviest: Shortlist<ProcessRow, 3>,
-    /// Those that used [`HEAVY_CPU_NS`].
+    /// Those that used [`HEAVY_CPU_NS`]. Each command is a group, so that each has an example.
     heavy: Shortlist<ProcessRow, 10>,
     most_io: Shortlist<ProcessRow, 2>,
     largest: Shortlist<ProcessRow, 2>,
@@ -51,7 +51,7 @@ impl Keeper {
         }
         self.heaviest.offer(0, process.usage.cpu_ns(), row);
         if process.usage.cpu_ns() >= HEAVY_CPU_NS {
-            self.heavy.offer(0, process.usage.cpu_ns(), row);
+            self.heavy.offer(self.hasher.hash_one(row.labels()), process.usage.cpu_ns(), row);
         }
         if process.usage.io_bytes() >= LEAST_IO_BYTES {
             self.most_io.offer(0, process.usage.io_bytes(), row);

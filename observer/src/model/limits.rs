@@ -42,6 +42,7 @@ limits! {
     ProfileHeldSamples = "profile_held_samples",
     ProfileStacks = "profile_stacks",
     ProfileOutput = "profile_output",
+    OpenIncidents = "open_incidents",
 }
 
 /// A count for each [`Limit`].

@@ -1,5 +1,6 @@
 //! Plain types that the other folders pass to each other. It imports none of them.
 
+pub mod allowance;
 mod cause;
 mod container;
 pub mod counters;
@@ -8,6 +9,7 @@ mod error;
 mod event;
 mod fetches;
 mod histogram;
+mod incident;
 mod labels;
 pub mod limits;
 mod period;
@@ -16,6 +18,7 @@ mod process;
 mod profiling;
 mod quotas;
 mod request;
+mod samples;
 mod service_table;
 mod snapshot;
 mod time;
@@ -31,6 +34,9 @@ pub use error::Invalid;
 pub use event::{CommandLine, Deliver, Event, Question};
 pub use fetches::{Fetches, SCRAPER_TIMEOUT_NS, ScraperProgress};
 pub use histogram::Histogram;
+pub use incident::{
+    Culprit, CulpritProcess, CulpritRequest, CulpritValue, Incident, Resource, StallShares, Victim,
+};
 pub use labels::{Identity, Labels, Name, OTHER, Service};
 pub use limits::Limit;
 pub use period::{Kept, Period, ServiceRow, Span};
@@ -41,6 +47,9 @@ pub use process::{Exit, Process, ProcessRow, Tail, held_until_ns};
 pub use profiling::ProfileCounts;
 pub use quotas::{Quotas, ServiceQuotas};
 pub use request::{Cost, Request, RequestRecord, RequestRow};
+#[cfg(test)]
+pub use samples::tests as made_up;
+pub use samples::{NamedFrame, OTHER_STACKS, SampleFilter, SampleSum, Samples};
 pub use service_table::{SeriesLimits, ServiceTable};
 pub use snapshot::{
     Accounts, CommandRow, FieldRanking, Health, Host, HostCpu, PrepareRow, Ranked, RankedCommand,

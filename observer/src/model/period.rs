@@ -20,7 +20,6 @@ pub struct Span {
 }
 
 impl Span {
-    #[cfg(test)]
     pub const ALL: Self = Self { since_ns: 0, until_ns: u64::MAX };
 
     pub fn len_ns(self) -> u64 {

@@ -18,6 +18,8 @@ pub struct ProfileCounts {
     pub crashed: u64,
     pub hung: u64,
     pub out_of_memory: u64,
+    /// Profiles of one service each that the store has taken.
+    pub pushed: u64,
 }
 
 impl ProfileCounts {

@@ -35,6 +35,8 @@ pub struct Snapshot {
     pub health: Health,
     pub profiling: ProfileCounts,
     pub limit_hits: Hits,
+    /// How many have begun, by `Resource`. `None` unless it watches for them.
+    pub incidents: Option<[u64; 4]>,
 }
 
 impl Snapshot {
@@ -65,7 +67,7 @@ pub struct Accounts {
     pub prepare: Vec<PrepareRow>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Health {
     /// Detail that was lost, by reason.
     pub losses: BTreeMap<Name, u64>,

@@ -3,6 +3,7 @@
 use super::{
     cause::Cause,
     counters::Waits,
+    incident::Incident,
     labels::{Labels, Name, Service},
     period::{Period, Span},
     pressure::Pressure,
@@ -31,6 +32,8 @@ pub struct Window {
     /// Only the commands of a window of the same length just before, if that has any record.
     pub before: Option<Period>,
     pub course: Course,
+    /// Those that overlap it, in the order in which they began.
+    pub incidents: Vec<Incident>,
 }
 
 /// How a window went over time. Its JSON keys are released.

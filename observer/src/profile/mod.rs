@@ -1,19 +1,18 @@
 //! The on-CPU profiler.
 //!
 //! ```text
-//! daemon:  routes, recording ── Profiler ── supervisor
-//!                                               │ socket
+//! daemon:  routes, recording, background ── Profiler ── supervisor
+//!                                  └─▶ history, push        │ socket
 //! helper:  sampler ─▶ unwind ─▶ runtimes ─▶ names ─▶ labeller ─▶ Profile ─▶ output
 //! ```
 //!
 //! All that reads other users' files and memory runs in a helper process with a memory limit.
 //! Captures share one helper, which exists only while it is needed.
 
-mod allowance;
+mod background;
 mod binaries;
 mod budget;
 mod daemon;
-mod filter;
 mod helper;
 mod labeller;
 mod mapping;
@@ -22,17 +21,19 @@ mod names;
 pub mod output;
 mod procs;
 mod profiler;
+mod push;
 mod recording;
 mod routes;
 mod runtimes;
 mod sampler;
 mod session;
 mod stacks;
+mod stored;
 mod unwind;
 
 pub use daemon::Daemon;
-pub use filter::Filter;
 pub use helper::run as run_helper;
+pub use model::Profile;
 pub use profiler::{Capture, Finished, Profiler, Settings};
 pub use routes::router;
 pub use sampler::{Reads, ring_size};

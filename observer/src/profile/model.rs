@@ -1,6 +1,6 @@
 //! A profile: how many ticks each stack got.
 
-use crate::model::{Labels, Limit, Service};
+use crate::model::{Labels, Limit, OTHER_STACKS, Service};
 use foldhash::{HashMap, HashSet, fast::FixedState};
 use std::{
     collections::BTreeSet,
@@ -17,7 +17,7 @@ const STACK_OVERHEAD: usize = 80;
 /// The outermost frame of a stack that could not be unwound to its start.
 pub static TRUNCATED: LazyLock<Arc<Frame>> = LazyLock::new(|| Frame::marker("[truncated]"));
 /// Stands for the stacks that a size limit left no room for.
-pub static OTHER: LazyLock<Arc<Frame>> = LazyLock::new(|| Frame::marker("[other]"));
+pub static OTHER: LazyLock<Arc<Frame>> = LazyLock::new(|| Frame::marker(OTHER_STACKS));
 /// Stands for the samples that did not fit in the ring.
 pub static LOST: LazyLock<Arc<Frame>> = LazyLock::new(|| Frame::marker("[lost]"));
 
@@ -156,6 +156,13 @@ impl Stack {
         service.service_name.len() + cmd.len() + subcmd.len() + frames + 16
     }
 
+    /// With these names as frames before its outermost.
+    pub fn under(&self, roots: &[&str]) -> Self {
+        let frames =
+            roots.iter().map(|name| Frame::marker(name)).chain(self.frames.iter().cloned());
+        Self { labels: self.labels.clone(), frames: frames.collect() }
+    }
+
     fn as_other(&self) -> Self {
         Self { labels: self.labels.clone(), frames: Arc::new([OTHER.clone()]) }
     }
@@ -263,6 +270,15 @@ impl Profile {
             }
             *self.stacks.entry(other).or_default() += ticks;
         }
+    }
+
+    /// The same, with each stack as `change` makes it.
+    pub fn map_stacks(&self, change: impl Fn(&Stack) -> Stack) -> Self {
+        let Self { started, duration, period, .. } = *self;
+        let mut changed =
+            Self { started, duration, notes: self.notes.clone(), ..Self::new(period, usize::MAX) };
+        self.stacks().for_each(|(stack, ticks)| changed.add(&change(stack), ticks));
+        changed
     }
 
     /// Replaces the frames for which `rename` has a better one.

@@ -2,7 +2,6 @@
 
 use super::{
     budget::Budget,
-    filter::Filter,
     helper::{self, Helper, Progress, Reply, Request, Setup},
     output::{Format, Rendered},
     sampler::Reads,
@@ -10,6 +9,7 @@ use super::{
 use crate::{
     config,
     engine::Handle,
+    model::{SampleFilter, Samples},
     naming::POD_NAME_WAIT_NS,
     source::{clock::now_ns, probe},
 };
@@ -51,12 +51,19 @@ pub struct Settings {
     pub max_size: u64,
     /// Of this process and the helper together.
     pub max_memory: Option<u64>,
+    /// It is the daemon's own: nobody is waiting for it, and it is not one of [`CAPTURES_MAX`].
+    pub is_background: bool,
 }
 
 impl From<&config::Profile> for Settings {
     fn from(config: &config::Profile) -> Self {
         let max_memory = config.max_memory.map(|size| size.0);
-        Self { frequency: config.frequency, max_size: config.max_size.0, max_memory }
+        Self {
+            frequency: config.frequency,
+            max_size: config.max_size.0,
+            max_memory,
+            is_background: false,
+        }
     }
 }
 
@@ -76,12 +83,18 @@ impl Profiler {
     }
 
     /// Blocks.
-    pub fn start(&self, filter: Filter, settings: Settings) -> Result<Capture> {
+    pub fn start(&self, filter: SampleFilter, settings: Settings) -> Result<Capture> {
         let start = || {
             let (helper, progress) = self.join_helper(settings)?;
             let max_size = settings.max_size as usize;
             let (capture, period) = (progress.id, progress.period);
-            helper.call(Request::Start { capture, filter, period, max_size })?;
+            helper.call(Request::Start {
+                capture,
+                filter,
+                period,
+                max_size,
+                is_background: settings.is_background,
+            })?;
             helper.update_clocks()?;
             Ok(Capture { helper, progress, engine: self.engine.clone() })
         };
@@ -92,9 +105,9 @@ impl Profiler {
         let period = Duration::from_secs(1) / settings.frequency;
         let mut latest = self.helper.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(helper) = &*latest {
-            if helper.capture_count() >= CAPTURES_MAX {
+            if !settings.is_background && helper.capture_count() >= CAPTURES_MAX {
                 bail!(Busy);
-            } else if let Ok(progress) = helper.join(period) {
+            } else if let Ok(progress) = helper.join(period, settings.is_background) {
                 return Ok((helper.clone(), progress));
             }
         }
@@ -103,7 +116,7 @@ impl Profiler {
         // By default, what the operator has made larger in the daemon does not come out of this.
         let raised = if settings.max_memory.is_some() { 0 } else { self.raised_bytes() };
         let helper = latest.insert(helper::start(&self.engine, setup, max_memory + raised)?);
-        Ok((helper.clone(), helper.join(period)?))
+        Ok((helper.clone(), helper.join(period, settings.is_background)?))
     }
 
     /// About the memory that flags and config let the daemon use beyond what the defaults do.
@@ -156,6 +169,14 @@ impl Capture {
         counting_failure(&self.engine, self.helper.call(request))
     }
 
+    /// The samples since the last call, without their times, and what the reader should know. Blocks.
+    pub(super) fn take(&self) -> Result<(Samples, BTreeSet<String>)> {
+        match self.call(Request::Take { capture: self.progress.id })? {
+            Reply::Taken(samples, notes) => Ok((*samples, notes)),
+            _ => bail!(WRONG_REPLY),
+        }
+    }
+
     /// Blocks. While `is_patient`, it waits longer for the names of new containers, and also for
     /// symbols that debuginfod is sending.
     pub fn finish(self, is_patient: impl Fn() -> bool) -> Result<Finished> {
@@ -189,7 +210,7 @@ const WRONG_REPLY: &str = "the profiler's helper gave the wrong answer: please r
 
 /// A whole profile. The helper keeps its stacks until this is dropped.
 pub struct Finished {
-    capture: Capture,
+    pub(super) capture: Capture,
     pub started: SystemTime,
     pub ticks: u64,
     /// What the reader should know, such as why some frames are missing.
@@ -199,7 +220,16 @@ pub struct Finished {
 impl Finished {
     /// Blocks.
     pub fn render(&self, format: Format) -> Result<Rendered> {
-        match self.capture.call(Request::Render { capture: self.capture.progress.id, format })? {
+        self.render_with(format, false)
+    }
+
+    /// The same. `with_roots` makes the service and the command the outermost frames.
+    pub fn render_with(&self, format: Format, with_roots: bool) -> Result<Rendered> {
+        match self.capture.call(Request::Render {
+            capture: self.capture.progress.id,
+            format,
+            with_roots,
+        })? {
             Reply::Rendered { gzip, .. } => Ok(Rendered { format, gzip }),
             _ => bail!(WRONG_REPLY),
         }

@@ -1,11 +1,10 @@
 //! A capture that a signal starts, and that leaves files behind.
 
 use super::{
-    filter::Filter,
     output::{Format, draft_in, publish},
     profiler::{Finished, Profiler},
 };
-use crate::config;
+use crate::{config, model::SampleFilter};
 use anyhow::{Context, Result};
 use std::{
     cell::Cell,
@@ -64,7 +63,7 @@ fn record(
     made.with_context(|| format!("cannot make {}", folder.display()))
         .and_then(|()| draft_in(folder))
         .context("set `directory` under [profile] to a folder that can be written")?;
-    let capture = profiler.start(Filter::default(), settings.into())?;
+    let capture = profiler.start(SampleFilter::default(), settings.into())?;
     let limit = humantime::format_duration(settings.max_duration);
     tracing::info!("profile started: send SIGUSR2 again to stop it, or it stops after {limit}");
 

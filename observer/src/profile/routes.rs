@@ -2,11 +2,10 @@
 
 use super::{
     daemon::Daemon,
-    filter::Filter,
     output::{Format, Rendered},
     profiler::{Busy, CAPTURES_MAX, Profiler, Settings},
 };
-use crate::http;
+use crate::{http, model::SampleFilter};
 use axum::{
     Router,
     extract::{Query, State},
@@ -60,11 +59,13 @@ async fn respond(
         );
     };
     let settings = daemon.settings();
-    let (duration, filter) = match parse(parameters, settings.max_duration) {
+    let (duration, filter, with_roots) = match parse(parameters, settings.max_duration) {
         Ok(request) => request,
         Err(message) => return refuse(StatusCode::BAD_REQUEST, &message),
     };
-    match take(profiler, filter, duration, (&settings).into(), format).await {
+    // The other formats always have them.
+    let output = (format, with_roots && format == Format::Pprof);
+    match take(profiler, filter, duration, (&settings).into(), output).await {
         Ok(Rendered { gzip, .. }) => {
             let kind = match format {
                 Format::Pprof => "application/octet-stream",
@@ -94,10 +95,10 @@ async fn respond(
 
 async fn take(
     profiler: Arc<Profiler>,
-    filter: Filter,
+    filter: SampleFilter,
     duration: Duration,
     settings: Settings,
-    format: Format,
+    (format, with_roots): (Format, bool),
 ) -> anyhow::Result<Rendered> {
     let (starter, turn) = (profiler.clone(), TURNS.try_acquire().map_err(|_| Busy)?);
     let (capture, turn) = spawn_blocking(move || (starter.start(filter, settings), turn)).await?;
@@ -113,13 +114,17 @@ async fn take(
     spawn_blocking(move || {
         let (_turn, profile) = (turn, capture.finish(|| false)?);
         profile.notes.iter().for_each(|note| profiler.log_once(note));
-        profile.render(format)
+        profile.render_with(format, with_roots)
     })
     .await?
 }
 
-fn parse(parameters: Vec<(String, String)>, limit: Duration) -> Result<(Duration, Filter), String> {
-    let (mut duration, mut filter) = (DEFAULT_DURATION.min(limit), Filter::default());
+fn parse(
+    parameters: Vec<(String, String)>,
+    limit: Duration,
+) -> Result<(Duration, SampleFilter, bool), String> {
+    let mut with_roots = false;
+    let (mut duration, mut filter) = (DEFAULT_DURATION.min(limit), SampleFilter::default());
     for (name, value) in parameters {
         match name.as_str() {
             "seconds" => {
@@ -134,16 +139,23 @@ fn parse(parameters: Vec<(String, String)>, limit: Duration) -> Result<(Duration
             "service" | "service_name" => filter.service = Some(value),
             "cmd" => filter.cmd = Some(value),
             "subcmd" => filter.subcmd = Some(value),
+            "roots" => {
+                with_roots = match &*value.to_lowercase() {
+                    "true" | "1" => true,
+                    "false" | "0" => false,
+                    _ => return Err("roots must be true or false".into()),
+                };
+            }
             // Scrapers send these to every pprof endpoint.
             "debug" | "gc" => {}
             _ => {
                 return Err(format!(
-                    "unknown parameter {name:?}: use seconds, service, cmd or subcmd"
+                    "unknown parameter {name:?}: use seconds, service, cmd, subcmd or roots"
                 ));
             }
         }
     }
-    Ok((duration, filter))
+    Ok((duration, filter, with_roots))
 }
 
 /// `go tool pprof` shows an error's text only when it comes like this.

@@ -2,7 +2,6 @@
 
 use super::{
     budget::Budget,
-    filter::Filter,
     labeller::{Identify, Labeller, Unwound},
     model::{LOST, Profile, Stack, placeholder_labels},
     procs::Procs,
@@ -11,7 +10,7 @@ use super::{
     stacks::Stacks,
 };
 use crate::{
-    model::{ProfileCounts, SECOND_NS},
+    model::{ProfileCounts, SECOND_NS, SampleFilter},
     source::clock::now_ns,
 };
 use anyhow::{Context, Result};
@@ -26,6 +25,10 @@ use std::{
 /// How often the rings are read, unless they ask sooner. Some files, and an interpreter's names,
 /// can be read only while their process lives.
 const INTERVAL: Duration = Duration::from_millis(50);
+/// That would be most of what continuous profiling costs, so it waits longer once no interpreter has
+/// started for a while. The first sample of a new program still wakes it at once.
+const CALM_NS: u64 = 60 * SECOND_NS;
+const CALM_INTERVAL: Duration = Duration::from_millis(250);
 /// For this long after an interpreter begins to load, they are read often enough to see it start.
 const STARTING_NS: u64 = 50_000_000;
 const STARTING_INTERVAL: Duration = Duration::from_millis(5);
@@ -37,12 +40,14 @@ const SAMPLES_LOST: &str = "some samples did not fit in the ring, and are shown 
     the observer was short of CPU time. Lower the rate";
 
 struct Capture {
-    filter: Filter,
+    filter: SampleFilter,
     started_ns: u64,
     /// `u64::MAX` while it runs.
     ended_ns: u64,
     /// It has had its last sample, so that its total is the same in every rendering.
     is_closed: bool,
+    /// Nobody is waiting for it.
+    is_background: bool,
     max_size: usize,
     profile: Profile,
 }
@@ -93,11 +98,25 @@ impl Session {
         sampler::watch(&self.epoll, bell)
     }
 
-    pub fn start(&mut self, id: u64, filter: Filter, period: Duration, max_size: usize) {
+    pub fn start(
+        &mut self,
+        id: u64,
+        filter: SampleFilter,
+        (period, max_size): (Duration, usize),
+        is_background: bool,
+    ) {
         let mut profile = Profile::new(period, max_size);
         profile.notes.extend(self.reads.caveat());
         let (started_ns, ended_ns) = (now_ns(), u64::MAX);
-        let capture = Capture { filter, started_ns, ended_ns, is_closed: false, max_size, profile };
+        let capture = Capture {
+            filter,
+            started_ns,
+            ended_ns,
+            is_closed: false,
+            is_background,
+            max_size,
+            profile,
+        };
         self.captures.insert(id, capture);
     }
 
@@ -134,6 +153,19 @@ impl Session {
         Ok((&capture.profile, capture.max_size))
     }
 
+    /// The capture goes on, with an empty profile.
+    pub fn take(&mut self, id: u64) -> Result<Profile> {
+        self.pump();
+        let capture = self.captures.get_mut(&id).context("there is no such capture")?;
+        let empty = Profile::new(capture.profile.period, capture.max_size);
+        Ok(std::mem::replace(&mut capture.profile, empty))
+    }
+
+    /// Whether it has captures, and nobody is waiting for any of them.
+    pub fn is_in_background(&self) -> bool {
+        !self.captures.is_empty() && self.captures.values().all(|capture| capture.is_background)
+    }
+
     pub fn forget(&mut self, id: u64) {
         self.captures.remove(&id);
     }
@@ -164,7 +196,13 @@ impl Session {
             self.use_fetched();
             self.tidied_ns = now;
         }
-        if now < self.interpreter_ns + STARTING_NS { STARTING_INTERVAL } else { INTERVAL }
+        if now < self.interpreter_ns + STARTING_NS {
+            STARTING_INTERVAL
+        } else if self.is_in_background() && now > self.interpreter_ns + CALM_NS {
+            CALM_INTERVAL
+        } else {
+            INTERVAL
+        }
     }
 
     fn use_fetched(&mut self) {
@@ -219,7 +257,9 @@ impl Session {
             // Nobody knows whose they were, so they would inflate a profile of only some.
             let stack =
                 Stack { labels: placeholder_labels("other"), frames: [LOST.clone()].into() };
-            add(captures, *budget, &stack, lost, |_, capture| capture.filter == Filter::default());
+            add(captures, *budget, &stack, lost, |_, capture| {
+                capture.filter == SampleFilter::default()
+            });
         }
         for note in notes {
             for capture in captures.values_mut().filter(|c| c.profile.notes.len() < NOTES_MAX) {

@@ -1,7 +1,6 @@
 //! Takes each tick through the stages that make its stack: unwind, runtimes and names.
 
 use super::{
-    allowance::Allowance,
     binaries::{Modules, Symbols, registers::Registers},
     budget::Budget,
     mapping::{Backing, Mapping},
@@ -12,7 +11,10 @@ use super::{
     sampler::{Change, Tick},
     unwind::{Space, Spaces, Step, Unwinder},
 };
-use crate::{model::ProfileCounts, source::clock::now_ns};
+use crate::{
+    model::{ProfileCounts, allowance::Allowance},
+    source::clock::now_ns,
+};
 use std::{os::unix::ffi::OsStrExt, sync::Arc, time::Instant};
 
 /// Each frame may add a site to a module, so their sizes are checked after this many.
@@ -62,10 +64,8 @@ impl Stacks {
     }
 
     pub fn apply(&mut self, time_ns: u64, change: Change) {
-        if let Change::Map { pid, mapping } = &change
-            && is_named_like_interpreter(mapping)
-        {
-            self.candidates.push(*pid);
+        if let Change::Map { pid, mapping } = &change {
+            self.candidates.extend(is_named_like_interpreter(mapping).then_some(*pid));
         }
         self.spaces.apply(&self.procs, time_ns, change);
     }
@@ -156,6 +156,7 @@ impl Stacks {
         self.spaces.expire(time_ns);
         self.trim(time_ns);
         self.modules.retry_cut(time_ns);
+        self.modules.release_idle_files(time_ns);
         self.runtimes.expire(time_ns);
     }
 

@@ -5,7 +5,7 @@ use super::{
     charts::{self, Chart},
     sections::Section,
 };
-use crate::text::printable;
+use crate::text::{self, printable, times};
 use anyhow::Result;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
@@ -41,6 +41,22 @@ fn table(section: &Section) -> Markup {
     }
 }
 
+fn incidents(report: &Report) -> Markup {
+    let (stories, note) = report.stories();
+    html! {
+        @if !stories.is_empty() { h2 { "Incidents" } }
+        @for story in &stories {
+            h3 { (story.heading) }
+            dl { @for (title, fact) in &story.facts { dt { (title) } dd { (printable(fact)) } } }
+            @if let Some(flame) = story.flame {
+                (flame.markup())
+                p.note { "Flamegraph of " (text::duration(flame.cpu_ns)) " of CPU time, " (times::span(flame.span)) ": the incident, and as much of the half minute before it as was sampled" }
+            }
+        }
+        @if let Some(note) = &note { p.note { (note) } }
+    }
+}
+
 pub fn page(report: &Report) -> Result<String> {
     let mut charts = vec![charts::cpu(report)?];
     if report.frame.host_pressure[0][0].is_some() {
@@ -62,6 +78,7 @@ pub fn page(report: &Report) -> Result<String> {
                 h1 { (title) }
                 ul { @for line in report.summary() { li { (printable(&line)) } } }
                 @for chart in &charts { (figure(chart)) }
+                (incidents(report))
                 @for section in &report.sections() { (table(section)) }
             }
         }

@@ -38,6 +38,20 @@ pub fn object(report: &Report) -> Value {
         object["cpu_seconds_in_window"] = seconds(*cpu_ns).into();
         object
     });
+    let incidents = report.incidents.iter().map(|incident| {
+        let mut object = export::incident::object(incident, total.waits);
+        if let Some(flame) = report.flames.get(&incident.id) {
+            let hottest =
+                flame.hottest.iter().map(|(name, share)| json!({"function": name, "share": share}));
+            object["profile"] = json!({
+                "since": timestamp(flame.span.since_ns),
+                "until": timestamp(flame.span.until_ns),
+                "cpu_seconds": seconds(flame.cpu_ns),
+                "hottest": Vec::from_iter(hottest),
+            });
+        }
+        object
+    });
     let mut frame = export::frame::object(&report.frame);
     frame["host"]["name"] = json!(total.host.name);
     json!({
@@ -51,6 +65,7 @@ pub fn object(report: &Report) -> Value {
         "services": frame["services"].take(),
         "fields": frame["fields"].take(),
         "lost": frame["lost"].take(),
+        "incidents": Vec::from_iter(incidents),
         "rose": Vec::from_iter(rose),
         "waiting": Vec::from_iter(waiting),
         "exits": Vec::from_iter(total.kept.exits.iter().map(|row| printer.object(row))),

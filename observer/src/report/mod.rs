@@ -1,7 +1,9 @@
 //! `observer report`: what happened in a window of history, as text, JSON or a page.
 
 mod charts;
+mod flame;
 mod html;
+mod incidents;
 mod json;
 mod plain;
 mod sections;
@@ -12,9 +14,10 @@ pub use plain::text;
 
 use crate::{
     analysis::Frame,
-    model::{Course, Period, Ranked, Ranking, ServiceFilter, Span, Window},
+    model::{Course, Incident, Period, Ranked, Ranking, ServiceFilter, Span, Window},
 };
-use std::cmp::Reverse;
+use flame::Flame;
+use std::{cmp::Reverse, collections::BTreeMap};
 
 /// A window, narrowed to the service that was asked for.
 pub struct Report {
@@ -23,6 +26,9 @@ pub struct Report {
     frame: Frame,
     before: Option<Period>,
     course: Course,
+    incidents: Vec<Incident>,
+    /// By the id of an incident.
+    flames: BTreeMap<u64, Flame>,
     /// The window that the user gave.
     asked: Span,
     filter: ServiceFilter,
@@ -32,11 +38,12 @@ pub struct Report {
 impl Report {
     /// History has already narrowed its single processes, its requests and its chart.
     pub fn new(
-        Window { mut total, mut before, mut course }: Window,
+        Window { mut total, mut before, mut course, mut incidents }: Window,
         asked: Span,
         filter: ServiceFilter,
         with_args: bool,
     ) -> Self {
+        incidents.retain(|incident| incidents::concerns(incident, &filter));
         if filter.0.is_some() {
             for period in [&mut total].into_iter().chain(&mut before) {
                 period.commands.retain(|row| filter.takes(&row.labels.service, &row.runs_in));
@@ -66,7 +73,17 @@ impl Report {
                 field.io_bytes = Ranking::default();
             }
         }
-        Self { frame: Frame::of(&total), total, before, course, asked, filter, with_args }
+        Self {
+            frame: Frame::of(&total),
+            total,
+            before,
+            course,
+            incidents,
+            flames: BTreeMap::new(),
+            asked,
+            filter,
+            with_args,
+        }
     }
 
     pub fn has_commands(&self) -> bool {

@@ -20,12 +20,26 @@ fn table(section: &Section) -> String {
     lines.chain(section.note.iter().map(|note| format!("({note})\n"))).collect()
 }
 
+fn incidents(report: &Report) -> String {
+    let (stories, note) = report.stories();
+    let mut text = if stories.is_empty() { String::new() } else { "\nIncidents\n".to_owned() };
+    for story in stories {
+        text += &format!("{}\n", story.heading);
+        for (title, fact) in story.facts {
+            text += &format!("  {title:<8} {}\n", text::fit(&fact, FREE_TEXT_WIDTH).trim_end());
+        }
+    }
+    text.extend(note.map(|note| format!("({note})\n")));
+    text
+}
+
 pub fn text(report: &Report) -> String {
     let head = [report.title()]
         .into_iter()
         .chain(report.summary())
         .map(|line| format!("{}\n", text::printable(&line)));
     let sections = report.sections();
-    head.chain(sections.iter().map(|it| format!("\n{}\n{}", text::printable(&it.title), table(it))))
+    head.chain([incidents(report)])
+        .chain(sections.iter().map(|it| format!("\n{}\n{}", text::printable(&it.title), table(it))))
         .collect()
 }

@@ -1,12 +1,15 @@
 //! Opens files whose paths and contents other users control.
 
-use rustix::fs::{CWD, Mode, OFlags, openat, readlinkat};
+use rustix::fs::{AtFlags, CWD, Mode, OFlags, StatxFlags, openat, readlinkat, statx};
 use std::{
     fs::{self, File},
     io,
     os::{
         fd::{AsFd, AsRawFd, OwnedFd},
-        unix::{ffi::OsStrExt, fs::OpenOptionsExt},
+        unix::{
+            ffi::OsStrExt,
+            fs::{MetadataExt, OpenOptionsExt},
+        },
     },
     path::Path,
 };
@@ -98,6 +101,15 @@ impl Located {
     pub fn open(&self) -> io::Result<File> {
         let path = format!("/proc/self/fd/{}", self.handle.as_raw_fd());
         File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)
+    }
+
+    /// Whether it has its size and time still. It does not ask a remote file system, which may be dead.
+    pub fn is_unchanged(&self) -> bool {
+        let (flags, then) = (AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC, &self.metadata);
+        statx(&self.handle, c"", flags, StatxFlags::SIZE | StatxFlags::MTIME).is_ok_and(|now| {
+            (now.stx_size, now.stx_mtime.tv_sec, now.stx_mtime.tv_nsec.into())
+                == (then.len(), then.mtime(), then.mtime_nsec())
+        })
     }
 
     /// Whether `stat` gives another device here than a mapping of the file does.

@@ -80,17 +80,24 @@ impl Clock {
         Ok(Span { since_ns, until_ns })
     }
 
+    /// A window as long as `span`. It starts at the time `text`, or if that is an age, that long
+    /// before `span` does.
+    pub fn shifted(&self, span: Span, text: &str) -> Result<Span, Invalid> {
+        let start = Self { now_ns: span.since_ns, zone: self.zone.clone() };
+        let since_ns = if age(text).is_some() { &start } else { self }.parse(text)?;
+        Ok(Span { since_ns, until_ns: since_ns.saturating_add(span.len_ns()) })
+    }
+
     fn parse_near(&self, original: &str, after_ns: Option<u64>) -> Result<u64, Invalid> {
         let bad = || Invalid(format!("{original:?} is not a time: {FORMS}"));
         let text = original.trim().to_lowercase();
-        let age = text.trim_start_matches('-').trim_end_matches("ago").trim();
         if text == "now" {
             return Ok(self.now_ns);
         } else if let Some(seconds) = text.strip_prefix('@') {
             // Milliseconds would be thousands of years away.
             let since_epoch = humantime::parse_duration(&format!("{seconds}s")).ok();
             return since_epoch.and_then(|it| it.as_nanos().try_into().ok()).ok_or_else(bad);
-        } else if let Ok(age) = humantime::parse_duration(age) {
+        } else if let Some(age) = age(&text) {
             if original.split(|c: char| !c.is_alphabetic()).any(|unit| unit == "M") {
                 let cure = "write m for minutes, or give days, such as 30d";
                 return Err(Invalid(format!("{original:?} could be minutes or months: {cure}")));
@@ -152,6 +159,11 @@ impl Clock {
             ))),
         }
     }
+}
+
+fn age(text: &str) -> Option<Duration> {
+    let text = text.trim().to_lowercase();
+    humantime::parse_duration(text.trim_start_matches('-').trim_end_matches("ago").trim()).ok()
 }
 
 fn is_time_of_day(text: &str) -> bool {
@@ -224,6 +236,18 @@ mod tests {
         assert_eq!(window("23:50", "00:10").unwrap().len_ns(), 1_200_000_000_000);
         for (since, until) in [("5m", "10m"), ("03:00", "02:50"), ("03:00", "03:00")] {
             assert!(window(since, until).unwrap_err().0.contains("earlier --since"));
+        }
+    }
+
+    #[test]
+    fn a_window_is_shifted_by_an_age_or_to_a_time() {
+        let clock = at("2026-12-26T02:10");
+        let window = |since, until| clock.window(Some(since), Some(until), 0).unwrap();
+        for against in ["1h", "02:00", "today 2am"] {
+            assert_eq!(
+                clock.shifted(window("03:00", "03:05"), against).unwrap(),
+                window("02:00", "02:05")
+            );
         }
     }
 

@@ -1,11 +1,16 @@
 //! Prints intervals as plain text or JSON.
 
 use super::{
-    header,
+    header, incidents,
     source::{Answer, Cursor, NOT_ADVANCING, Source},
     views::{View, Views},
 };
-use crate::{analysis::Frame, export, text};
+use crate::{
+    analysis::Frame,
+    export,
+    model::{Incident, Waits},
+    text,
+};
 use anyhow::{Result, anyhow};
 use std::{
     io::Write,
@@ -78,11 +83,25 @@ pub fn print(
     Ok(())
 }
 
+/// Once, since they belong to no one interval.
+pub fn print_incidents(
+    incidents: &[Incident],
+    format: Format,
+    output: &mut impl Write,
+) -> Result<()> {
+    let line = |it: &Incident| text::json(&export::incident::object(it, Waits::ALL)) + "\n";
+    let text = match format {
+        Format::Json => incidents.iter().map(line).collect(),
+        Format::Text(_) => incidents::table(Some(incidents)).plain(),
+    };
+    Ok(output.write_all(text.as_bytes())?)
+}
+
 fn render(frame: &Frame, format: Format) -> String {
     let Format::Text(view) = format else {
         return text::json(&export::frame::object(frame)) + "\n";
     };
-    let mut table = Views { frame, totals: false }.table(view, None);
+    let mut table = Views { frame, totals: false, incidents: None }.table(view, None);
     table.sort(None, false);
     let [cpu, pressure] = header::lines(&[frame], 0);
     let losses = header::losses(frame).map(|(losses, _)| losses + "\n").unwrap_or_default();

@@ -10,8 +10,8 @@ use ratatui::{
 };
 
 const HELP: &str = "\
-Tab 1-6   Services, commands, exits, pressure, field values, who waits and why
-Enter     Open a service, command, process or field value; Esc goes back
+Tab 1-7   Services, commands, exits, pressure, fields, who waits, incidents
+Enter     Open a row, or go to the time of an incident; Esc goes back
 ↑ ↓ j k   Select; also PgUp, PgDn, Home and End
 P M T     Sort by CPU, memory or total CPU time
 < > I     Sort by the previous or next column; invert the order
@@ -84,16 +84,16 @@ fn navigation(state: &State, palette: &Palette) -> Line<'static> {
         } else {
             Style::new()
         };
-        Span::styled(format!(" {view:?} "), style)
+        [Span::raw(" "), Span::styled(format!("{view:?}"), style)]
     };
     if state.drills.is_empty() {
-        return View::ALL.into_iter().map(tab).collect();
+        return View::ALL.into_iter().flat_map(tab).collect();
     }
     let steps = state
         .drills
         .iter()
         .map(|(drill, _)| format!(" › {}", text::fit(&drill.name(), 18).trim_end()).bold());
-    [tab(state.view)].into_iter().chain(steps).collect()
+    tab(state.view).into_iter().chain(steps).collect()
 }
 
 fn status(state: &State, palette: &Palette) -> Line<'static> {

@@ -13,6 +13,8 @@ pub enum Drill {
     Process(Box<ProcessRow>),
     /// The commands behind a value of a field.
     Value { field: Name, value: Name },
+    /// A time in history, on the wall clock. It is a move, and not a step down.
+    Time(u64),
 }
 
 impl Drill {
@@ -22,6 +24,7 @@ impl Drill {
             Self::Command(labels) => labels.command(),
             Self::Process(row) => row.process.pid.to_string(),
             Self::Value { value, .. } => value.to_string(),
+            Self::Time(_) => String::new(),
         }
     }
 }

@@ -5,6 +5,7 @@ mod details;
 mod draw;
 mod drill;
 mod header;
+mod incidents;
 mod past;
 mod screen;
 mod source;
@@ -14,7 +15,7 @@ mod usage;
 mod views;
 mod waiting;
 
-pub use batch::{Format, print};
+pub use batch::{Format, print, print_incidents};
 pub use screen::{Sources, interact};
 pub use source::{Live, Replay};
 pub use views::View;

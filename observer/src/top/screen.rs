@@ -6,7 +6,11 @@ use super::{
     state::State,
     views::View,
 };
-use crate::{analysis::Frame, history::Archive, model::Seek};
+use crate::{
+    analysis::Frame,
+    history::Archive,
+    model::{Incident, Seek},
+};
 use anyhow::{Context, Result};
 use ratatui::{
     DefaultTerminal, Terminal,
@@ -30,9 +34,16 @@ use std::{
     time::Duration,
 };
 
+/// To history.
+enum Question {
+    Interval(Seek, u64),
+    Incidents,
+}
+
 enum Wake {
     Answer(Result<Answer>),
     Past(Result<Option<Box<Frame>>>),
+    Incidents(Result<Vec<Incident>>),
     Terminal(Event),
     Suspend,
     Quit,
@@ -95,7 +106,7 @@ pub fn interact(sources: Sources, delay: Duration, count: Option<u64>, view: Vie
 
 fn listen(
     sources: Sources,
-    asked: mpsc::Receiver<(Seek, u64)>,
+    asked: mpsc::Receiver<Question>,
     delay: Duration,
 ) -> Result<mpsc::Receiver<Wake>> {
     let (wake, wakes) = mpsc::sync_channel(16);
@@ -110,12 +121,14 @@ fn listen(
     );
     if let Some(archive) = sources.archive {
         let on_answer = wake.clone();
-        let frame = move |(seek, unix_ns)| {
-            Ok(archive.interval(seek, unix_ns)?.map(|it| Frame::of(&it).into()))
+        let answer = move |question| match question {
+            Question::Interval(seek, unix_ns) => {
+                let period = archive.interval(seek, unix_ns);
+                Wake::Past(period.map(|period| period.map(|it| Frame::of(&it).into())))
+            }
+            Question::Incidents => Wake::Incidents(archive.incidents()),
         };
-        thread::spawn(move || {
-            asked.iter().try_for_each(|it| on_answer.send(Wake::Past(frame(it))).ok())
-        });
+        thread::spawn(move || asked.iter().try_for_each(|it| on_answer.send(answer(it)).ok()));
     }
     let Some(source) = sources.live else { return Ok(wakes) };
     thread::spawn(move || {
@@ -132,15 +145,18 @@ fn listen(
 fn run(
     state: &mut State,
     wakes: &mpsc::Receiver<Wake>,
-    questions: &mpsc::Sender<(Seek, u64)>,
+    questions: &mpsc::Sender<Question>,
     mut count: u64,
 ) -> io::Result<()> {
     let palette =
         Palette { has_colour: std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty()) };
     let mut terminal = take_terminal()?;
     loop {
-        if let Some(question) = state.next_question() {
-            let _ = questions.send(question);
+        if let Some((seek, unix_ns)) = state.next_question() {
+            let _ = questions.send(Question::Interval(seek, unix_ns));
+        }
+        if state.wants_incidents() {
+            let _ = questions.send(Question::Incidents);
         }
         terminal.draw(|screen| draw(screen, state, &palette))?;
         let wake = match wakes.recv().unwrap_or(Wake::Quit) {
@@ -166,6 +182,7 @@ fn run(
                 return Ok(());
             }
             Wake::Past(answer) => state.receive_past(answer.map(|frame| frame.map(|it| *it))),
+            Wake::Incidents(answer) => state.receive_incidents(answer),
             Wake::Terminal(_) => {}
             Wake::Suspend => {
                 restore_terminal();

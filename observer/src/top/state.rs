@@ -9,17 +9,21 @@ use super::{
 };
 use crate::{
     analysis::Frame,
-    model::{SECOND_NS, Seek},
+    model::{Incident, SECOND_NS, Seek},
     source::clock,
     text::times::Clock,
 };
 use ratatui::crossterm::event::{KeyCode, KeyEvent};
-use std::collections::VecDeque;
+use std::{
+    collections::VecDeque,
+    time::{Duration, Instant},
+};
 
 /// Intervals that can be stepped back through.
 const HISTORY: usize = 150;
 /// Fewer are kept if they would have more rows than this in all.
 const HISTORY_ROWS: usize = 150_000;
+const INCIDENTS_REFRESH: Duration = Duration::from_secs(10);
 const MINUTE_NS: i64 = 60 * SECOND_NS as i64;
 
 #[derive(Default)]
@@ -28,6 +32,9 @@ pub struct State {
     /// While paused, the position of the frame on show.
     pub paused_at: Option<usize>,
     pub past: Past,
+    incidents: Vec<Incident>,
+    /// When they were last asked for, unless the view has been left since.
+    incidents_asked_at: Option<Instant>,
     /// The time to go to, while it is being typed.
     pub typed_time: Option<String>,
     /// Why the last key did not move in time.
@@ -69,6 +76,23 @@ impl State {
     pub fn next_question(&mut self) -> Option<(Seek, u64)> {
         let shown = self.history().pop()?.span();
         self.past.next_question(shown)
+    }
+
+    /// Whether to ask history for its incidents now.
+    pub fn wants_incidents(&mut self) -> bool {
+        let is_stale = self.incidents_asked_at.is_none_or(|at| at.elapsed() > INCIDENTS_REFRESH);
+        let wants = is_stale && self.view == View::Incidents && self.past.is_open;
+        if wants {
+            self.incidents_asked_at = Some(Instant::now());
+        }
+        wants
+    }
+
+    pub fn receive_incidents(&mut self, answer: anyhow::Result<Vec<Incident>>) {
+        match answer {
+            Ok(incidents) => self.incidents = incidents,
+            Err(error) => self.notice = Some(format!("{error:#}")),
+        }
     }
 
     pub fn receive_past(&mut self, answer: anyhow::Result<Option<Frame>>) {
@@ -126,7 +150,11 @@ impl State {
         let Some(frame) = self.history().pop() else {
             return Table { if_empty: "Measuring the first interval…", ..Table::default() };
         };
-        let views = Views { frame, totals: self.totals };
+        let views = Views {
+            frame,
+            totals: self.totals,
+            incidents: self.past.is_open.then_some(&self.incidents),
+        };
         let mut table = views.table(self.view, self.drills.last().map(|(drill, _)| drill));
         if !self.filter.is_empty() {
             table.filter(&self.filter);
@@ -159,7 +187,7 @@ impl State {
             KeyCode::Char('/') | KeyCode::F(3 | 4) => self.editing_filter = true,
             KeyCode::Tab => self.show(self.view as usize + 1),
             KeyCode::BackTab => self.show(self.view as usize + View::ALL.len() - 1),
-            KeyCode::Char(digit @ '1'..='6') => self.show(digit as usize - '1' as usize),
+            KeyCode::Char(digit @ '1'..='7') => self.show(digit as usize - '1' as usize),
             KeyCode::Char('P') => (self.sort, self.inverted) = (Some("cpu"), false),
             KeyCode::Char('M') => (self.sort, self.inverted) = (Some("memory"), false),
             KeyCode::Char('T') => (self.sort, self.inverted) = (Some("time"), false),
@@ -243,6 +271,7 @@ impl State {
     fn show(&mut self, view: usize) {
         self.view = View::ALL[view % View::ALL.len()];
         (self.drills, self.selected, self.sort, self.inverted) = Default::default();
+        self.incidents_asked_at = None;
     }
 
     fn shift_sort(&mut self, table: &Table, by: isize) {
@@ -270,7 +299,12 @@ impl State {
         if let Some(row) = table.rows.into_iter().nth(at)
             && let Some(drill) = row.drill
         {
-            self.drills.push((drill, row.key));
+            if let Drill::Time(unix_ns) = drill {
+                self.show(View::Commands as usize);
+                self.travel(Move::To(unix_ns));
+            } else {
+                self.drills.push((drill, row.key));
+            }
             (self.selected, self.filter) = Default::default();
         }
     }

@@ -3,6 +3,7 @@
 use super::{
     details,
     drill::Drill,
+    incidents,
     table::{Cell, Column, Row, Table},
     usage::{self, Sum},
     waiting,
@@ -12,7 +13,7 @@ use crate::{
         frame::{Command, Frame},
         services::{self, command_of, name_of as service_of},
     },
-    model::{Labels, Name, ProcessRow, Ranking, Service},
+    model::{Incident, Labels, Name, ProcessRow, Ranking, Service},
     text,
 };
 use std::collections::BTreeMap;
@@ -26,17 +27,27 @@ pub enum View {
     Pressure,
     Fields,
     Waiting,
+    Incidents,
 }
 
 impl View {
-    pub const ALL: [Self; 6] =
-        [Self::Services, Self::Commands, Self::Exits, Self::Pressure, Self::Fields, Self::Waiting];
+    pub const ALL: [Self; 7] = [
+        Self::Services,
+        Self::Commands,
+        Self::Exits,
+        Self::Pressure,
+        Self::Fields,
+        Self::Waiting,
+        Self::Incidents,
+    ];
 }
 
 /// Figures are rates for the interval, or with `totals`, sums since the observer started.
 pub struct Views<'a> {
     pub frame: &'a Frame,
     pub totals: bool,
+    /// `None` where there is no history to ask.
+    pub incidents: Option<&'a [Incident]>,
 }
 
 impl Views<'_> {
@@ -46,6 +57,7 @@ impl Views<'_> {
             (Some(Drill::Command(labels)), _) => self.processes(labels),
             (Some(Drill::Process(row)), _) => details::process(row, self.frame),
             (Some(Drill::Value { field, value }), _) => details::value(field, value, self.frame),
+            (Some(Drill::Time(_)), _) | (None, View::Incidents) => incidents::table(self.incidents),
             (None, View::Services) => self.services(),
             (None, View::Commands) => self.commands(None),
             (None, View::Exits) => self.exits(),

@@ -58,12 +58,17 @@ fn go_tool_pprof_reads_the_endpoint() {
     for expected in [
         "samples/count cpu/nanoseconds",
         "service_name:[burner.service]",
+        "service:[burner.service]",
         "cmd:[shapes]",
         build_id.trim(),
         "[FN]",
     ] {
         assert!(raw.contains(expected), "no {expected} in {raw}");
     }
+    // Innermost first.
+    let traces = output_of(&mut pprof(&["-traces"], "seconds=1&roots=true"));
+    let frames: Vec<&str> = traces.lines().map(str::trim).collect();
+    assert!(frames.windows(3).any(|it| it == ["_start", "shapes", "burner.service"]), "{traces}");
     assert!(output_of(&mut pprof(&["-raw"], "seconds=1&cmd=none")).contains("PeriodType: cpu"));
     let refused = pprof(&["-top"], "seconds=61").output().unwrap();
     assert!(String::from_utf8_lossy(&refused.stderr).contains("at most 60"), "{refused:?}");

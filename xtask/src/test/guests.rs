@@ -72,6 +72,7 @@ pub const GUESTS: &[Guest] = &[
         suites: &[
             ("hostile", &["eight_flamegraphs", "the_last_line", "long_chains"]),
             ("history", &["an_oom_kill", "steps_of_the_clock", "a_frozen_disk"]),
+            ("incidents", &["a_limit_on"]),
         ],
     },
     Guest {

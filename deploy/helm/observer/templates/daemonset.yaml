@@ -93,6 +93,9 @@ spec:
             {{- if .Values.web.secretName }}
             - {name: web, mountPath: /etc/observer/web, readOnly: true}
             {{- end }}
+            {{- if .Values.profile.pushSecretName }}
+            - {name: push, mountPath: /etc/observer/push, readOnly: true}
+            {{- end }}
             {{- if .Values.profile.enabled }}
             - {name: state, mountPath: /var/lib/observer}
             {{- end }}
@@ -112,6 +115,10 @@ spec:
           hostPath: {path: /var/log/containers, type: Directory}
         {{- with .Values.web.secretName }}
         - name: web
+          secret: {secretName: {{ quote . }}}
+        {{- end }}
+        {{- with .Values.profile.pushSecretName }}
+        - name: push
           secret: {secretName: {{ quote . }}}
         {{- end }}
         {{- if .Values.profile.enabled }}

@@ -364,7 +364,7 @@ fn the_core_names_no_probe_file_thread_or_clock() {
         "SystemTime",
     ];
     let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
-    let parts = ["model", "naming", "ledger", "analysis", "engine/core.rs"];
+    let parts = ["model", "naming", "ledger", "analysis", "incident", "engine/core.rs"];
     let entries = parts.iter().flat_map(|part| walkdir::WalkDir::new(source.join(part)));
     for file in entries.map(Result::unwrap).filter(|entry| entry.file_type().is_file()) {
         let text = std::fs::read_to_string(file.path()).unwrap();

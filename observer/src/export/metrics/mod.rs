@@ -4,7 +4,7 @@ mod page;
 
 use crate::model::{
     CommandRow, Histogram, Labels, OUTCOMES, PrepareRow, Pressure, ProfileCounts, Quotas,
-    RESOURCES, Service, Snapshot, Stall,
+    RESOURCES, Resource, Service, Snapshot, Stall,
     counters::{self, Counter, Metric, Unit},
     limits, seconds,
 };
@@ -69,7 +69,8 @@ pub fn render(
     pressure(&mut page, snapshot, fetch)?;
     quotas(&mut page, snapshot, fetch)?;
     cgroup_owners(&mut page, &snapshot.accounts.commands)?;
-    profiling(&mut page, &snapshot.profiling)?;
+    profiling(&mut page, snapshot)?;
+    incidents(&mut page, snapshot)?;
     own_state(&mut page, snapshot, fetch)
 }
 
@@ -232,8 +233,21 @@ fn cgroup_owners(page: &mut Page<impl Write>, rows: &[CommandRow]) -> prometheus
     page.family("service_runs_in", "The service under whose pressure and limits it runs.", samples)
 }
 
-fn profiling(page: &mut Page<impl Write>, counters: &ProfileCounts) -> prometheus::Result<()> {
-    let value = |count: &u64| Value::Counter(*count as f64);
+fn incidents(page: &mut Page<impl Write>, snapshot: &Snapshot) -> prometheus::Result<()> {
+    let counts = Resource::ALL.into_iter().zip(snapshot.incidents.into_iter().flatten());
+    let samples =
+        counts.map(|(it, count)| (vec![("resource", it.name())], Value::Counter(count as f64)));
+    page.family("incidents_total", "Incidents that have begun.", samples)
+}
+
+fn profiling(page: &mut Page<impl Write>, snapshot: &Snapshot) -> prometheus::Result<()> {
+    let (counters, value) = (&snapshot.profiling, |count: &u64| Value::Counter(*count as f64));
+    let is_pushing = snapshot.health.collectors.contains_key("profile_push");
+    page.family(
+        "profile_pushes_total",
+        "Profiles of one service each that the store has taken.",
+        is_pushing.then(|| (Vec::new(), value(&counters.pushed))),
+    )?;
     let ProfileCounts { whole, truncated, lost, unknown_version, unreadable, failures, .. } =
         counters;
     let stacks = [("whole", whole), ("truncated", truncated), ("lost", lost)];

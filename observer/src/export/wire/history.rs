@@ -4,8 +4,8 @@ use super::rows::{Command, Process};
 use crate::{
     export::disclosure::Disclosure,
     model::{
-        self, Cost, Course, FieldRanking, Host, HostCpu, Kept, Name, Pressure, RequestRow,
-        ServiceRow, Span, Totals, Waits,
+        self, Cost, Course, FieldRanking, Host, HostCpu, Incident, Kept, Name, Pressure,
+        RequestRow, ServiceRow, Span, Totals, Waits,
     },
 };
 use serde::{Deserialize, Serialize};
@@ -145,24 +145,26 @@ pub struct Window {
     total: Period,
     before: Option<Period>,
     course: Course,
+    incidents: Vec<Incident>,
 }
 
 impl Window {
     pub fn new(
-        model::Window { total, before, course }: model::Window,
+        model::Window { total, before, course, incidents }: model::Window,
         disclosure: &Disclosure,
     ) -> Self {
         Self {
             total: Period::new(total, disclosure),
             before: before.map(|it| Period::new(it, disclosure)),
             course,
+            incidents: disclosure.incidents(incidents),
         }
     }
 }
 
 impl From<Window> for model::Window {
-    fn from(Window { total, before, course }: Window) -> Self {
-        Self { total: total.into(), before: before.map(Into::into), course }
+    fn from(Window { total, before, course, incidents }: Window) -> Self {
+        Self { total: total.into(), before: before.map(Into::into), course, incidents }
     }
 }
 

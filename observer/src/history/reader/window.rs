@@ -1,6 +1,6 @@
 //! Sums a window, one period at a time.
 
-use super::{Listed, Reader, best::Best};
+use super::{Listed, Reader, best::Best, incidents};
 use crate::{
     analysis::{CourseBuilder, Total},
     history::reading::{Entry, FileReader},
@@ -139,5 +139,6 @@ pub fn read(
     let earlier = Span { since_ns: until_ns.saturating_sub(total.span.len_ns()), until_ns };
     let before = sum((reader, files), (earlier, u64::MAX), |_| {}, |_, _| Ok(()))?.total.finish();
     let before = before.map(|before| Period { services: Vec::new(), fields: Vec::new(), ..before });
-    Ok(Window { total, before, course })
+    let incidents = incidents::read(reader, files, total.span)?;
+    Ok(Window { total, before, course, incidents })
 }

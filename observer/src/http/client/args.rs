@@ -7,7 +7,7 @@ use std::{
     fs::File,
     io::{BufRead, BufReader, Read},
     os::unix::ffi::OsStringExt,
-    path::PathBuf,
+    path::{Path, PathBuf},
 };
 
 pub const PASSWORD_VARIABLE: &str = "OBSERVER_PASSWORD";
@@ -48,19 +48,28 @@ impl Args {
         let Some(user) = &self.user else { return Ok(None) };
         let cure = format!("put it in ${PASSWORD_VARIABLE} or give --connect.password-file");
         ensure!(!user.contains(':'), "every user could see a password in --connect.user: {cure}");
-        let mut password = Vec::new();
-        if let Some(path) = &self.password_file {
-            // It may be a pipe, as with `<(pass show observer)`.
-            File::open(path)
-                .and_then(|file| BufReader::new(file.take(4096)).read_until(b'\n', &mut password))
-                .with_context(|| format!("cannot read the password in {}", path.display()))?;
-            while password.pop_if(|byte| b"\r\n".contains(byte)).is_some() {}
-        } else {
-            let variable = env::var_os(PASSWORD_VARIABLE);
-            password =
-                variable.with_context(|| format!("{user} has no password: {cure}"))?.into_vec();
-        }
-        let pair = [user.as_bytes(), b":", &password].concat();
-        Ok(Some(format!("Basic {}", BASE64_STANDARD.encode(pair))))
+        let password = match &self.password_file {
+            Some(path) => read_password(path)?,
+            None => {
+                let variable = env::var_os(PASSWORD_VARIABLE);
+                variable.with_context(|| format!("{user} has no password: {cure}"))?.into_vec()
+            }
+        };
+        Ok(Some(basic_auth(user, &password)))
     }
+}
+
+/// The first line. The file may be a pipe, as with `<(pass show observer)`.
+pub fn read_password(path: &Path) -> Result<Vec<u8>> {
+    let mut password = Vec::new();
+    File::open(path)
+        .and_then(|file| BufReader::new(file.take(4096)).read_until(b'\n', &mut password))
+        .with_context(|| format!("cannot read the password in {}", path.display()))?;
+    while password.pop_if(|byte| b"\r\n".contains(byte)).is_some() {}
+    Ok(password)
+}
+
+/// The value of the `Authorization` header.
+pub fn basic_auth(user: &str, password: &[u8]) -> String {
+    format!("Basic {}", BASE64_STANDARD.encode([user.as_bytes(), b":", password].concat()))
 }

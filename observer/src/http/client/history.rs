@@ -7,7 +7,10 @@ use crate::{
         history::{self as wire, Versioned},
     },
     history::Archive,
-    model::{ExitsPage, Period, Seek, ServiceFilter, Snapshot, Span, Tail, Window},
+    model::{
+        ExitsPage, Incident, Period, SampleFilter, Samples, Seek, ServiceFilter, Snapshot, Span,
+        Tail, Window,
+    },
 };
 use anyhow::{Context, Result, ensure};
 use serde::de::DeserializeOwned;
@@ -61,5 +64,17 @@ impl Archive for Client {
                 .flat_map(|(file, key)| [("file", file.to_string()), ("key", key.to_string())]),
         );
         self.ask::<wire::ExitsPage>("/api/v1/history/exits", &query).map(Into::into)
+    }
+
+    fn incidents(&self) -> Result<Vec<Incident>> {
+        self.ask("/api/v1/history/incidents", &Vec::new())
+    }
+
+    fn samples(&self, span: Span, filter: &SampleFilter) -> Result<Samples> {
+        let mut query = query_of(span);
+        let filters =
+            [("service", &filter.service), ("cmd", &filter.cmd), ("subcmd", &filter.subcmd)];
+        query.extend(filters.into_iter().filter_map(|(name, value)| Some((name, value.clone()?))));
+        self.ask("/api/v1/history/samples", &query)
     }
 }

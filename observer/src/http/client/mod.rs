@@ -3,9 +3,9 @@
 mod args;
 mod history;
 mod size;
-mod tls;
+pub mod tls;
 
-pub use args::Args;
+pub use args::{Args, basic_auth, read_password};
 
 use super::agent::{self, Tls};
 use crate::{
@@ -94,7 +94,10 @@ impl Client {
             let tls = || {
                 let bad = || format!("{name:?} is not a host name: check --connect.server-name");
                 anyhow::Ok(Tls::new(
-                    tls::config(args)?,
+                    tls::config(
+                        [&args.ca_file, &args.cert_file, &args.key_file],
+                        ["--connect.ca-file", "--connect.cert-file", "--connect.key-file"],
+                    )?,
                     name.to_owned().try_into().with_context(bad)?,
                 ))
             };

@@ -1,6 +1,5 @@
 //! The client's side of TLS.
 
-use super::args::Args;
 use crate::http::pem::{self, Authorities};
 use anyhow::{Context, Result};
 use rustls::{
@@ -13,13 +12,17 @@ use rustls::{
     pki_types::{CertificateDer, ServerName, UnixTime},
     sign::SingleCertAndKey,
 };
-use std::sync::Arc;
+use std::{path::PathBuf, sync::Arc};
 
-pub fn config(args: &Args) -> Result<ClientConfig> {
+/// `names` are what the user calls the three files.
+pub fn config(
+    [ca_file, cert_file, key_file]: [&Option<PathBuf>; 3],
+    [ca_name, cert_name, key_name]: [&str; 3],
+) -> Result<ClientConfig> {
     let provider = Arc::new(pem::cryptography());
-    let authorities = match &args.ca_file {
+    let authorities = match ca_file {
         Some(file) => {
-            pem::read(file).and_then(|pem| Authorities::parse(&pem)).context("--connect.ca-file")?
+            pem::read(file).and_then(|pem| Authorities::parse(&pem)).context(ca_name.to_owned())?
         }
         None => Authorities::of_this_system(),
     };
@@ -27,15 +30,15 @@ pub fn config(args: &Args) -> Result<ClientConfig> {
         WebPkiServerVerifier::builder_with_provider(authorities.roots.clone(), provider.clone())
             .build()
             .ok()
-            .context("this system trusts no authority: give --connect.ca-file")?;
+            .with_context(|| format!("this system trusts no authority: give {ca_name}"))?;
     let builder = ClientConfig::builder_with_provider(provider.clone())
         .with_safe_default_protocol_versions()?
         .dangerous()
         .with_custom_certificate_verifier(Arc::new(Verifier { standard, authorities }));
-    Ok(match args.cert_file.as_ref().zip(args.key_file.as_ref()) {
+    Ok(match cert_file.as_ref().zip(key_file.as_ref()) {
         Some((chain, key)) => {
             let identity = pem::identity(&pem::read(chain)?, &pem::read(key)?, &provider)
-                .context("--connect.cert-file and --connect.key-file")?;
+                .with_context(|| format!("{cert_name} and {key_name}"))?;
             builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(identity)))
         }
         None => builder.with_no_client_auth(),

@@ -41,12 +41,20 @@ const SIGHTINGS_MAX: usize = 512;
 /// A process, then others that are likely to share its view of the file system; 0 for none.
 pub type Relatives = [u32; 3];
 
+/// What a file held when it was last looked at.
+struct Sighting {
+    version: Version,
+    seen_ns: u64,
+    /// Finding it again for each new process would be most of the cost of profiling brief ones. It
+    /// keeps its file system busy, so it is let go once it has not been needed lately.
+    file: Option<Located>,
+}
+
 pub struct Modules {
     pub debuginfod: Option<Debuginfod>,
     /// `None` for a file that is not ELF.
     modules: HashMap<Version, Option<Box<Module>>>,
-    /// What each file held when it was last looked at, and when that was.
-    sightings: HashMap<Inode, (Version, u64)>,
+    sightings: HashMap<Inode, Sighting>,
     files: FileWorker<Inode>,
     budget: Budget,
     detect: Detect,
@@ -150,17 +158,22 @@ impl Modules {
         mapping: &Mapping,
         file: &Arc<MappedFile>,
     ) -> Option<Version> {
-        let last = self.sightings.get(&file.inode).copied();
-        let version = match last {
-            Some((version, seen_ns)) if seen_ns >= file.mapped_ns => version,
-            _ => {
-                let seen_ns = now_ns();
+        let seen_ns = now_ns();
+        let version = match self.sightings.get_mut(&file.inode) {
+            Some(last) if last.seen_ns >= file.mapped_ns => last.version,
+            Some(last) if last.file.as_ref().is_some_and(Located::is_unchanged) => {
+                last.seen_ns = seen_ns;
+                last.version
+            }
+            last => {
+                let last = last.map(|last| last.version);
                 let found = self.with_file((procs, relatives), (mapping, file), |_, it| it)?;
-                let version = found.map(|found| found.1).or(last.map(|(version, _)| version))?;
+                let (found, version) = found.unzip();
+                let version = version.or(last)?;
                 if self.sightings.len() >= SIGHTINGS_MAX {
                     self.sightings.clear();
                 }
-                self.sightings.insert(file.inode, (version, seen_ns));
+                self.sightings.insert(file.inode, Sighting { version, seen_ns, file: found });
                 version
             }
         };
@@ -211,6 +224,11 @@ impl Modules {
         }
         self.modules.insert(version, module.map(Box::new));
         Some(())
+    }
+
+    pub fn release_idle_files(&mut self, time_ns: u64) {
+        let idle = self.sightings.values_mut().filter(|it| it.seen_ns + LATELY_NS < time_ns);
+        idle.for_each(|sighting| sighting.file = None);
     }
 
     /// Drops each module that was cut short when room was scarcer, so that it is read again.

@@ -1,11 +1,14 @@
 //! The helper process itself: `observer profile-helper`.
 
-use super::protocol::{self, FromHelper, IDENTIFY_MAX, Reply, Request, Setup, Status, ToHelper};
+use super::protocol::{
+    self, FromHelper, IDENTIFY_MAX, Reply, Request, Setup, Status, TAKEN_MAX, ToHelper,
+};
 use crate::{
+    analysis::services::name_of,
     model::{Labels, limits},
     profile::{
         budget::Budget,
-        model::Profile,
+        model::{Profile, Stack},
         output::{self, Format},
         procs::Procs,
         sampler::Maps,
@@ -33,7 +36,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-const STATUS_PERIOD: Duration = Duration::from_millis(200);
+/// While someone is waiting for a profile, and while nobody is.
+const STATUS_PERIOD: [Duration; 2] = [Duration::from_millis(200), Duration::from_secs(2)];
 const NOT_FOR_USERS: &str = "only observer itself starts this command: use `observer profile`";
 
 /// The way to the daemon, for any thread.
@@ -104,9 +108,18 @@ fn work(setup: &Setup, input: BufReader<UnixStream>, outbox: &Outbox) -> Result<
     loop {
         for message in messages.try_iter() {
             match message {
-                ToHelper::Call(call, Request::Start { capture, filter, period, max_size }) => {
-                    session.start(capture, filter, period, max_size);
+                ToHelper::Call(
+                    call,
+                    Request::Start { capture, filter, period, max_size, is_background },
+                ) => {
+                    session.start(capture, filter, (period, max_size), is_background);
                     outbox.reply(call, Ok(Reply::Started))?;
+                }
+                ToHelper::Call(call, Request::Take { capture }) => {
+                    let profile = session.take(capture)?;
+                    let samples = profile.to_samples(TAKEN_MAX).into();
+                    outbox.reply(call, Ok(Reply::Taken(samples, profile.notes)))?;
+                    crate::source::memory::trim();
                 }
                 ToHelper::Call(call, Request::Finish { capture, ended_ns, may_guess }) => {
                     let reply = finish(&mut session, capture, ended_ns, may_guess);
@@ -114,9 +127,11 @@ fn work(setup: &Setup, input: BufReader<UnixStream>, outbox: &Outbox) -> Result<
                     report(&mut session, outbox)?;
                     outbox.reply(call, reply)?;
                 }
-                ToHelper::Call(call, Request::Render { capture, format }) => {
+                ToHelper::Call(call, Request::Render { capture, format, with_roots }) => {
                     let (profile, max_size) = session.profile(capture)?;
-                    renders.send((call, profile.clone(), format, max_size))?;
+                    let profile =
+                        if with_roots { profile.map_stacks(rooted) } else { profile.clone() };
+                    renders.send((call, profile, format, max_size))?;
                 }
                 ToHelper::Call(call, Request::Summarise { capture }) => {
                     let summary = output::summary(session.profile(capture)?.0);
@@ -127,7 +142,7 @@ fn work(setup: &Setup, input: BufReader<UnixStream>, outbox: &Outbox) -> Result<
             }
         }
         let interval = session.turn();
-        if reported_at.elapsed() >= STATUS_PERIOD {
+        if reported_at.elapsed() >= STATUS_PERIOD[usize::from(session.is_in_background())] {
             ensure!(
                 !renderer.is_finished(),
                 "the profiler crashed: please report this, with the log"
@@ -140,6 +155,10 @@ fn work(setup: &Setup, input: BufReader<UnixStream>, outbox: &Outbox) -> Result<
             ([MaybeUninit::uninit(); 16], Timespec::try_from(interval).ok());
         let _ = epoll::wait(&session.epoll, &mut events, timeout.as_ref());
     }
+}
+
+fn rooted(stack: &Stack) -> Stack {
+    stack.under(&[&name_of(&stack.labels.service), &stack.labels.command()])
 }
 
 fn finish(session: &mut Session, capture: u64, ended_ns: u64, may_guess: bool) -> Result<Reply> {

@@ -27,6 +27,8 @@ const CALL_PATIENCE: Duration = Duration::from_mins(2);
 pub struct Progress {
     pub id: u64,
     pub period: Duration,
+    /// It is the daemon's own, and takes no place from those that are asked for.
+    pub is_background: bool,
     pub ticks: AtomicU64,
     pub is_full: AtomicBool,
     /// It takes no more samples.
@@ -89,12 +91,19 @@ impl Helper {
     }
 
     pub fn capture_count(&self) -> usize {
-        let live = |running: &Running| running.captures.values().filter_map(Weak::upgrade).count();
+        let live = |running: &Running| {
+            running
+                .captures
+                .values()
+                .filter_map(Weak::upgrade)
+                .filter(|it| !it.is_background)
+                .count()
+        };
         self.state().as_ref().map_or(0, live)
     }
 
     /// Keeps the helper for one more capture, which gets `period` unless another is sampling.
-    pub fn join(&self, period: Duration) -> Result<Arc<Progress>> {
+    pub fn join(&self, period: Duration, is_background: bool) -> Result<Arc<Progress>> {
         self.while_running(|running| {
             if period != running.period && !running.is_sampling() {
                 running.clocks.set_period(period)?;
@@ -102,7 +111,7 @@ impl Helper {
             }
             running.last_id += 1;
             let (id, period) = (running.last_id, running.period);
-            let progress = Arc::new(Progress { id, period, ..Progress::default() });
+            let progress = Arc::new(Progress { id, period, is_background, ..Progress::default() });
             running.captures.insert(id, Arc::downgrade(&progress));
             Ok(progress)
         })

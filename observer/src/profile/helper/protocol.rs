@@ -2,8 +2,8 @@
 //! same binary, so none of this is a stable interface.
 
 use crate::{
-    model::{Labels, ProfileCounts, limits::Hits},
-    profile::{budget::Budget, filter::Filter, output::Format, sampler::Reads},
+    model::{Labels, ProfileCounts, SampleFilter, Samples, limits::Hits},
+    profile::{budget::Budget, output::Format, sampler::Reads},
     source::{Paths, probe},
 };
 use anyhow::{Context, Result, ensure};
@@ -21,6 +21,8 @@ use std::{
 /// The most origins whose labels are asked for at once.
 pub const IDENTIFY_MAX: usize = 64;
 const MESSAGE_MAX: u64 = 4 << 20;
+/// Of the samples in one message. Their JSON may take twice as much.
+pub const TAKEN_MAX: usize = 7 << 18;
 
 /// The daemon's first message. JSON has no form for a path that is not UTF-8, hence `OsString`.
 #[derive(Serialize, Deserialize)]
@@ -70,9 +72,14 @@ pub enum ToHelper {
 pub enum Request {
     Start {
         capture: u64,
-        filter: Filter,
+        filter: SampleFilter,
         period: Duration,
         max_size: usize,
+        is_background: bool,
+    },
+    /// Hands over the samples so far, and goes on with none.
+    Take {
+        capture: u64,
     },
     /// May be repeated, to take up names and symbols that have arrived since.
     Finish {
@@ -83,6 +90,8 @@ pub enum Request {
     Render {
         capture: u64,
         format: Format,
+        /// The service and the command are to be the outermost frames.
+        with_roots: bool,
     },
     Summarise {
         capture: u64,
@@ -107,6 +116,8 @@ pub enum Reply {
         gzip: Vec<u8>,
     },
     Summary(String),
+    /// With the profile's notes.
+    Taken(Box<Samples>, BTreeSet<String>),
 }
 
 #[derive(Serialize, Deserialize)]

@@ -2,9 +2,11 @@
 
 use super::perf_map_file::{MapFile, Search};
 use crate::{
-    model::{Limit, SECOND_NS},
-    profile::{
+    model::{
+        Limit, SECOND_NS,
         allowance::{Allowance, Rate},
+    },
+    profile::{
         model::{Frame, FrameKind},
         procs::{FILE_PATIENCE, Procs},
     },

@@ -20,9 +20,6 @@ pub(super) fn write(
     max_memory: usize,
     output: &mut impl Write,
 ) -> Result<Result<(), TooLarge>> {
-    if profile.ticks() == 0 {
-        return Ok(Ok(output.write_all(EMPTY.as_bytes())?));
-    }
     let text_size = folded::lines_size(profile);
     if let too_large @ Err(_) = within(max_memory, text_size) {
         return Ok(too_large);
@@ -32,9 +29,21 @@ pub(super) fn write(
     if let too_large @ Err(_) = within(max_memory, text_size + BOX_BYTES * boxes(&lines)) {
         return Ok(too_large);
     }
+    draw(profile, "On-CPU time".into(), &lines, output).map(Ok)
+}
 
+/// `lines` are the folded stacks of `profile`.
+pub(super) fn draw(
+    profile: &Profile,
+    title: String,
+    lines: &[String],
+    output: &mut impl Write,
+) -> Result<()> {
+    if profile.ticks() == 0 {
+        return Ok(output.write_all(EMPTY.as_bytes())?);
+    }
     let mut options = Options::default();
-    options.title = "On-CPU time".into();
+    options.title = title;
     options.subtitle = Some(format!(
         "{} samples at {:.0} Hz in {:.1} s from {}",
         profile.ticks(),
@@ -45,7 +54,7 @@ pub(super) fn write(
     options.deterministic = true;
     options.min_width = 0.02;
     options.text_truncate_direction = TextTruncateDirection::Right;
-    Ok(Ok(from_lines(&mut options, lines.iter().map(String::as_str), output)?))
+    Ok(from_lines(&mut options, lines.iter().map(String::as_str), output)?)
 }
 
 /// Each of the sorted `lines` adds a box for every frame after those that it shares with the last.

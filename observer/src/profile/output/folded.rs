@@ -30,6 +30,12 @@ pub fn lines_size(profile: &Profile) -> usize {
 
 /// In order. `choose` gives the line to show for a method, from its name, its file and its real line.
 pub fn lines(profile: &Profile, choose: impl Fn(&str, &str, u32) -> u32) -> Vec<String> {
+    let counts = counts(profile, choose).into_iter();
+    counts.map(|(line, ticks)| [line, ticks.to_string()].join(" ")).collect()
+}
+
+/// The same, with each line apart from its count.
+pub fn counts(profile: &Profile, choose: impl Fn(&str, &str, u32) -> u32) -> BTreeMap<String, u64> {
     let mut lines = BTreeMap::<String, u64>::new();
     for (stack, ticks) in profile.stacks() {
         let labels = &stack.labels;
@@ -38,7 +44,7 @@ pub fn lines(profile: &Profile, choose: impl Fn(&str, &str, u32) -> u32) -> Vec<
         let parts: Vec<String> = parts.iter().map(|part| part.replace(';', ":")).collect();
         *lines.entry(unambiguous(parts.join(";"))).or_default() += ticks;
     }
-    lines.into_iter().map(|(line, ticks)| [line, ticks.to_string()].join(" ")).collect()
+    lines
 }
 
 fn text(frame: &Frame, choose: impl Fn(&str, &str, u32) -> u32) -> String {

@@ -1,10 +1,12 @@
 //! The formats that a profile is written in.
 
+mod differential;
 mod flamegraph;
 mod folded;
 mod pprof;
 mod summary;
 
+pub use differential::Comparison;
 pub use summary::summary;
 
 use super::model::Profile;

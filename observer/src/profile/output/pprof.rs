@@ -39,6 +39,8 @@ pub(super) fn write(
 fn pairs(labels: &Labels) -> impl Iterator<Item = (&str, &Name)> {
     let fixed = [
         ("service_name", &labels.service.service_name),
+        // Alloy gives every sample its target's `service_name`.
+        ("service", &labels.service.service_name),
         ("cmd", &labels.cmd),
         ("subcmd", &labels.subcmd),
         ("k8s_namespace", &labels.service.k8s_namespace),

@@ -2,9 +2,11 @@
 
 use super::spaces::Space;
 use crate::{
-    model::Limit,
-    profile::{
+    model::{
+        Limit,
         allowance::{Allowance, Rate},
+    },
+    profile::{
         binaries::{
             Caller, Modules,
             registers::{FP, RETURN, RETURN_IS_PUSHED, Registers, is_newborn},

@@ -5,10 +5,12 @@ mod pressure_baselines;
 mod pressure_files;
 mod quota_files;
 mod quotas;
+mod stalls;
 mod tracker;
 mod worker;
 
 pub use pressure_files::parse as parse_pressure;
+pub use stalls::OverallStalls;
 pub use tracker::CgroupReport;
 pub use worker::CgroupWorker;
 

@@ -4,11 +4,12 @@ use super::{
     MAX_CGROUPS,
     pressure::{LastPressure, PressureSums},
     quotas::{LastThrottled, QuotaSums},
+    stalls::LastStalls,
 };
 use crate::{
     model::{
         CgroupOwner, Fetches, Limit, PressureReport, SECOND_NS, SeriesLimits, Service,
-        ServiceQuotas,
+        ServiceQuotas, StallShares,
     },
     source::{Paths, folder_of},
 };
@@ -25,6 +26,8 @@ pub struct CgroupReport {
     /// `None` if the kernel has no PSI.
     pub pressure: Option<PressureReport>,
     pub quotas: Vec<ServiceQuotas>,
+    /// The CPU time that it took.
+    pub cost_ns: u64,
 }
 
 #[derive(Default)]
@@ -36,6 +39,7 @@ struct Watched {
     young_until_ns: u64,
     pressure: LastPressure,
     throttled: Option<LastThrottled>,
+    stalls: LastStalls,
 }
 
 impl Watched {
@@ -57,6 +61,8 @@ enum Poll {
 
 /// A cgroup is known by its path from the root, which is taken to be the same in each hierarchy.
 pub struct Tracker {
+    /// The v2 hierarchy.
+    tree: PathBuf,
     /// Those of `--cgroup`, or else the root.
     roots: Vec<PathBuf>,
     watched: BTreeMap<PathBuf, Watched>,
@@ -79,6 +85,7 @@ impl Tracker {
         Self {
             pressure: PressureSums::new(paths, &roots),
             quotas: QuotaSums::new(paths, &roots),
+            tree,
             roots,
             watched: BTreeMap::new(),
             limits,
@@ -161,7 +168,21 @@ impl Tracker {
         CgroupReport {
             pressure: self.pressure.report(time_ns),
             quotas: self.quotas.take_report(time_ns),
+            cost_ns: 0,
         }
+    }
+
+    /// Those of each service's average cgroup, since each `wanted` resource was last asked for.
+    pub fn stalls(&mut self, wanted: [bool; 3], now_ns: u64) -> Vec<(Service, StallShares)> {
+        let mut sums = BTreeMap::<&Service, [(f64, f64); 3]>::new();
+        for (cgroup, Watched { service, stalls, .. }) in &mut self.watched {
+            let shares = stalls.of_cgroup(&self.tree.join(cgroup), wanted, now_ns);
+            for ((sum, count), share) in sums.entry(service).or_default().iter_mut().zip(shares) {
+                (*sum, *count) = share.map_or((*sum, *count), |share| (*sum + share, *count + 1.0));
+            }
+        }
+        let mean = |(sum, count): (f64, f64)| (count > 0.0).then(|| sum / count);
+        sums.into_iter().map(|(service, sums)| (service.clone(), sums.map(mean))).collect()
     }
 }
 

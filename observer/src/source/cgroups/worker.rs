@@ -2,7 +2,7 @@
 
 use super::tracker::{CgroupReport, Tracker};
 use crate::{
-    model::{CgroupOwner, Fetches, Limit, SECOND_NS, SeriesLimits},
+    model::{CgroupOwner, Fetches, Limit, SECOND_NS, SeriesLimits, Service, StallShares},
     source::{Paths, clock},
 };
 use anyhow::Result;
@@ -18,11 +18,15 @@ const MAX_QUEUED: usize = 4096;
 const YOUNG_POLL_NS: u64 = SECOND_NS / 2;
 const REPORT_PATIENCE: Duration = Duration::from_secs(3);
 
+/// With the CPU time that it took to read them.
+type ServiceStalls = (Vec<(Service, StallShares)>, u64);
+
 enum Job {
     Watch(Box<CgroupOwner>),
     Limits(SeriesLimits),
     Fetched(Fetches),
     Report { time_ns: u64, reply: Sender<CgroupReport> },
+    Stalls { wanted: [bool; 3], reply: Sender<ServiceStalls> },
 }
 
 /// The thread ends when the last of these is dropped.
@@ -62,6 +66,18 @@ impl CgroupWorker {
         self.send(Job::Report { time_ns, reply });
         answer.recv_timeout(REPORT_PATIENCE).unwrap_or_default()
     }
+
+    /// As [`Tracker::stalls`]. `None` if a file does not answer.
+    pub fn stalls(&self, wanted: [bool; 3]) -> Option<ServiceStalls> {
+        let (reply, answer) = mpsc::channel();
+        self.send(Job::Stalls { wanted, reply });
+        answer.recv_timeout(REPORT_PATIENCE).ok()
+    }
+}
+
+fn with_cost<T>(work: impl FnOnce() -> T) -> (T, u64) {
+    let began_ns = clock::thread_cpu_ns();
+    (work(), clock::thread_cpu_ns() - began_ns)
 }
 
 fn work(mut tracker: Tracker, queue: &Receiver<Job>) {
@@ -78,9 +94,13 @@ fn work(mut tracker: Tracker, queue: &Receiver<Job>) {
             Ok(Job::Limits(limits)) => tracker.limits = limits,
             Ok(Job::Fetched(fetches)) => tracker.fetches = fetches,
             Ok(Job::Report { time_ns, reply }) => {
-                let _ = reply.send(tracker.read(time_ns));
+                let (report, cost_ns) = with_cost(|| tracker.read(time_ns));
+                let _ = reply.send(CgroupReport { cost_ns, ..report });
                 // Only now has every sum with a live cgroup been touched.
                 tracker.expire(time_ns);
+            }
+            Ok(Job::Stalls { wanted, reply }) => {
+                let _ = reply.send(with_cost(|| tracker.stalls(wanted, now_ns)));
             }
             Err(RecvTimeoutError::Timeout) => {
                 next_poll_ns = tracker.poll_young(now_ns).then_some(now_ns + YOUNG_POLL_NS);

@@ -24,7 +24,8 @@ pub fn run() {
     let sandbox = Sandbox::new();
     // Two daemons watch the same load. Nothing scrapes them, so history pays for all of its sweeps.
     let mut daemons = [("without", &["--no-history"][..]), ("with", &[])].map(|(name, args)| {
-        let (cgroup, plain) = (sandbox.root.child(name), Daemon::command(&sandbox, "", args));
+        let (cgroup, plain) =
+            (sandbox.root.child(name), Daemon::command(&sandbox, "[incidents]", args));
         (
             Daemon::spawn(&sandbox, cgroup.command(plain.get_program()).args(plain.get_args())),
             cgroup,

@@ -2,8 +2,10 @@
 
 mod accuracy;
 mod atop;
+mod continuous;
 mod cost;
 mod history;
+mod incidents;
 mod plot;
 mod rival;
 mod soak;
@@ -18,6 +20,9 @@ fn main() {
         ["start"] => cost::start(),
         ["scale"] => cost::scale(),
         ["history"] => history::run(),
+        ["incidents"] => incidents::run(),
+        ["continuous"] => continuous::run(),
+        ["steady", minutes] => continuous::soak(minutes.parse().expect("a number of minutes")),
         ["atop"] => atop::compare(),
         ["accuracy", plot] => accuracy::compare(plot),
         ["soak", count] => soak::run(count.parse().expect("a number of processes")),

@@ -102,6 +102,10 @@ fn take(mut steps: Steps) {
             }
             "exec" => panic!("{}", again(&next::<String>(rest)).args(steps).exec()),
             "spawn" => return spawn(next(rest), next(rest), &steps.collect::<Vec<_>>()),
+            // The rest of the steps, for ever.
+            "forever" => loop {
+                take(steps.clone());
+            },
             "chain" => return chain(next(rest)),
             "tree" => return tree(next(rest)),
             "exec-chains" => return hostile::exec_chains(next(rest), next(rest)),

@@ -1,11 +1,11 @@
-//! Bounds the rate at which hostile files are parsed.
+//! Bounds the rate of costly work, such as parsing hostile files.
 
-use crate::model::SECOND_NS;
+use super::time::SECOND_NS;
 
-/// The bytes that may be parsed at once, and then each second.
+/// How much may be spent at once, and then each second.
 pub type Rate = (u64, u64);
 
-/// A token bucket of bytes.
+/// A token bucket.
 #[derive(Default)]
 pub struct Allowance {
     pub spent: u64,
@@ -20,10 +20,10 @@ impl Allowance {
         burst.saturating_sub(self.spent)
     }
 
-    /// Spends `bytes` if that many are left.
-    pub fn take(&mut self, bytes: u64, rate: Rate, time_ns: u64) -> bool {
-        let is_enough = bytes <= self.left(rate, time_ns);
-        self.spent += if is_enough { bytes } else { 0 };
+    /// Spends `amount` if that much is left.
+    pub fn take(&mut self, amount: u64, rate: Rate, time_ns: u64) -> bool {
+        let is_enough = amount <= self.left(rate, time_ns);
+        self.spent += if is_enough { amount } else { 0 };
         is_enough
     }
 }

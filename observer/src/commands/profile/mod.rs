@@ -1,16 +1,19 @@
 //! `observer profile`: where the CPU time goes, by stack.
 
+mod stored;
+
 use super::{
     child::{self, Caller, CommandCgroup},
     flags::{self, Probing, Sampling},
+    past,
 };
 use crate::{
     config::FREQUENCY_MAX,
     engine,
-    model::Invalid,
+    model::{Invalid, SampleFilter},
     profile::{
-        self, Capture, Filter, Finished, Profiler, Settings,
-        output::{self, Format},
+        self, Capture, Finished, Profiler, Settings,
+        output::{self, Format, Rendered},
     },
     source::read_text,
     text,
@@ -64,6 +67,19 @@ pub struct Args {
     /// A command to run and profile, with all that it starts
     #[arg(last = true, value_name = "CMD", conflicts_with = "cgroups")]
     argv: Vec<OsString>,
+    /// Use the samples that history has from this time: 03:00, "2026-12-26 03:00", RFC 3339,
+    /// @SECONDS or an age such as 10m
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true, conflicts_with_all = ["pid", "duration", "frequency", "argv"])]
+    since: Option<String>,
+    /// Up to this time [default: the present moment]
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true, requires = "since")]
+    until: Option<String>,
+    /// Show what is hotter than in another window of the same length: the one that starts at this
+    /// time, or for an age such as 1h, that much earlier
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true, requires = "since")]
+    against: Option<String>,
+    #[command(flatten)]
+    place: past::Place,
     #[command(flatten)]
     probing: Probing,
     #[command(flatten)]
@@ -80,7 +96,60 @@ fn output_file(text: &str) -> Result<(PathBuf, Format), String> {
     Ok((text.into(), format))
 }
 
+impl Args {
+    fn filter(&self) -> SampleFilter {
+        let Self { service, cmd, subcmd, .. } = self;
+        SampleFilter {
+            pid: None,
+            service: service.clone(),
+            cmd: cmd.clone(),
+            subcmd: subcmd.clone(),
+        }
+    }
+
+    /// Make them before the work, so that a bad path does not waste it.
+    fn drafts(&self) -> Result<Vec<NamedTempFile>> {
+        self.output.iter().map(|(path, _)| draft_for(path)).collect()
+    }
+
+    /// Writes the files, and then says so after `summary`.
+    fn publish(
+        &self,
+        drafts: Vec<NamedTempFile>,
+        (summary, ticks): (String, u64),
+        render: impl Fn(Format) -> Result<Rendered>,
+    ) -> Result<()> {
+        let mut report = format!("\n{summary}\n");
+        for (draft, (path, format)) in drafts.into_iter().zip(&self.output) {
+            let name = text::printable(&path.to_string_lossy()).into_owned();
+            // A mistyped filter should not cost the profile of an earlier run.
+            if ticks == 0 && path.exists() {
+                report += &format!("Left {name} as it was\n");
+            } else {
+                output::publish(draft, &render(*format)?, path)?;
+                report += &format!("Wrote {name}\n");
+            }
+        }
+        // A command's status matters more than a reader that has left.
+        let _ = std::io::stderr().write_all(report.as_bytes());
+        Ok(())
+    }
+}
+
 pub fn run(args: &Args) -> Result<ExitCode> {
+    if args.since.is_some() {
+        args.probing.refuse_beside("--since")?;
+        stored::recall(args).map(|()| ExitCode::SUCCESS)
+    } else if args.place.folder.directory.is_some() || args.place.client.connect.is_some() {
+        bail!(Invalid(
+            "that reads stored samples, and needs a time: add --since, such as --since 10m".into()
+        ));
+    } else {
+        sample(args)
+    }
+}
+
+fn sample(args: &Args) -> Result<ExitCode> {
     let mut options = args.probing.engine_options(args.probing.host.load_config()?);
     let procfs = options.probe.paths.procfs.clone();
     let pid = args.pid.map(|pid| process_of(&procfs, pid)).transpose()?;
@@ -88,8 +157,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     for signal in [SIGINT, SIGTERM].into_iter().chain(super::stop::unless_ignored(&[SIGHUP])) {
         signal_hook::flag::register(signal, stopped.clone())?;
     }
-    // Before sampling, so that a bad path does not waste it.
-    let drafts = args.output.iter().map(|(path, _)| draft_for(path)).collect::<Result<Vec<_>>>()?;
+    let drafts = args.drafts()?;
 
     let cgroup = (!args.argv.is_empty()).then(|| CommandCgroup::new(&options.probe.paths));
     let cgroup = cgroup.transpose()?;
@@ -101,8 +169,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         ..(&options.config.profile).into()
     };
     let engine = engine::start(options)?;
-    let Args { service, cmd, subcmd, .. } = args;
-    let filter = Filter { pid, service: service.clone(), cmd: cmd.clone(), subcmd: subcmd.clone() };
+    let filter = SampleFilter { pid, ..args.filter() };
     let profiler = Profiler::new(&engine, args.sampling.reads(&args.probing));
     let capture = profiler.start(filter, settings)?;
 
@@ -116,19 +183,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         }
     };
 
-    let mut report = format!("\n{}\n", profile.summary()?);
-    for (draft, (path, format)) in drafts.into_iter().zip(&args.output) {
-        let name = text::printable(&path.to_string_lossy()).into_owned();
-        // A mistyped filter should not cost the profile of an earlier run.
-        if profile.ticks == 0 && path.exists() {
-            report += &format!("Left {name} as it was\n");
-        } else {
-            output::publish(draft, &profile.render(*format)?, path)?;
-            report += &format!("Wrote {name}\n");
-        }
-    }
-    // The command's status matters more than a reader that has left.
-    let _ = std::io::stderr().write_all(report.as_bytes());
+    args.publish(drafts, (profile.summary()?, profile.ticks), |format| profile.render(format))?;
     Ok(child::exit_code(status))
 }
 
