@@ -2,6 +2,7 @@
 //! cgroups; in a guest it sees everything.
 
 pub mod bpf;
+pub mod browser;
 pub mod daemon;
 pub mod faults;
 pub mod guest;

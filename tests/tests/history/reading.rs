@@ -168,17 +168,7 @@ fn hostile_names_stay_text_in_a_browser_and_on_a_terminal() {
 
     let page = sandbox.path("report.html");
     output_of(read(&sandbox, "report").arg("-o").arg(&page));
-    let mut browser = Command::new("chromium");
-    browser.args([
-        "--headless",
-        "--no-sandbox",
-        "--disable-gpu",
-        "--disable-background-networking",
-    ]);
-    browser.args(["--host-resolver-rules=MAP * ~NOTFOUND", "--dump-dom"]);
-    let dom = output_of(
-        browser.arg(format!("--user-data-dir={}", sandbox.path("browser").display())).arg(&page),
-    );
+    let dom = browser::dom_of(&sandbox, &page);
     assert!(
         dom.contains("&lt;/td&gt;&lt;/svg&gt;&lt;img src=x") && dom.contains("&lt;b&gt;.service"),
         "{dom}"

@@ -3,7 +3,7 @@
 use crate::alone;
 use observer_tests::{planted::*, terminal::Terminal, *};
 use serde_json::{Value, json};
-use std::{fs, process::Command};
+use std::fs;
 
 const CONFIG: &str = "
     [requests]
@@ -92,16 +92,7 @@ fn a_flapping_burst_is_one_incident_with_its_culprit_victim_and_profile_in_every
 fn assert_has_a_flamegraph(scene: &Scene) {
     let page = scene.sandbox.path("report.html");
     output_of(scene.read("report").arg("-o").arg(&page));
-    let mut browser = Command::new("chromium");
-    browser.args([
-        "--headless",
-        "--no-sandbox",
-        "--disable-gpu",
-        "--disable-background-networking",
-    ]);
-    browser.args(["--host-resolver-rules=MAP * ~NOTFOUND", "--dump-dom"]);
-    browser.arg(format!("--user-data-dir={}", scene.sandbox.path("browser").display()));
-    let dom = output_of(browser.arg(&page));
+    let dom = browser::dom_of(&scene.sandbox, &page);
     assert!(dom.contains("class=\"flame\"") && dom.contains(">workload::burn</div>"), "{dom}");
     assert!(!fs::read_to_string(page).unwrap().contains("<script"));
 }
