@@ -19,6 +19,7 @@ mod command;
 mod control;
 mod layout;
 mod process;
+mod python;
 mod ruby;
 mod sample;
 
@@ -27,6 +28,7 @@ pub use command::*;
 pub use control::*;
 pub use layout::*;
 pub use process::*;
+pub use python::*;
 pub use ruby::*;
 pub use sample::*;
 

@@ -58,13 +58,7 @@ record! { 96,
 /// Sums up a string by its object, which holds its length and its first bytes or their address.
 #[inline(always)]
 pub fn ruby_fingerprint(string: &[u64; 5]) -> u64 {
-    ruby_hash(0, &string[2..])
-}
-
-#[inline(always)]
-pub fn ruby_hash(seed: u64, words: &[u64]) -> u64 {
-    let mix = |hash: u64, word: &u64| (hash ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    words.iter().fold(seed, |hash, word| mix(hash, word).rotate_left(29))
+    crate::hash_words(0, &string[2..])
 }
 
 /// Whether an object with these flags is an instruction sequence.

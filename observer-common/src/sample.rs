@@ -22,6 +22,8 @@ pub mod part {
     pub const INTERPRETED: u8 = 3;
     /// An [`Exec`](super::Exec).
     pub const EXEC: u8 = 4;
+    /// Names that later frames of an interpreter refer to, in its own format.
+    pub const DEFINITION: u8 = 5;
 }
 
 record! { 24,
@@ -61,7 +63,27 @@ record! { 16,
     }
 }
 
-record! { 400,
+record! { 32,
+    /// The goroutine that a thread runs or works for; all zeros if there is none.
+    #[derive(Default)]
+    pub struct Goroutine {
+        /// The bounds of its stack.
+        pub low: u64,
+        pub high: u64,
+        /// Where it last left that for the thread's own; `sp` is 0 if that is not known.
+        pub sp: u64,
+        pub pc: u64,
+    }
+}
+
+impl Goroutine {
+    #[inline(always)]
+    pub fn holds(&self, address: u64) -> bool {
+        (self.low..self.high).contains(&address)
+    }
+}
+
+record! { 440,
     pub struct Sample {
         pub kind: u8,
         /// As in [`Reading::flags`](crate::Reading::flags).
@@ -74,7 +96,10 @@ record! { 400,
         pub origin: Origin,
         /// All zeros when the task has no user stack: a kernel thread, or in exec or exit.
         pub image: Image,
+        /// A hash that tells its executable from others.
+        pub program: u64,
         pub interpreted: Interpreted,
+        pub goroutine: Goroutine,
         /// The start of its user-mode `pt_regs`.
         pub registers: [u64; REGISTERS_MAX],
     }
@@ -107,4 +132,11 @@ record! { 24,
         pub stride: u64,
         pub reads: u64,
     }
+}
+
+/// Quick, and not secure.
+#[inline(always)]
+pub fn hash_words(seed: u64, words: &[u64]) -> u64 {
+    let mix = |hash: u64, word: &u64| (hash ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    words.iter().fold(seed, |hash, word| mix(hash, word).rotate_left(29))
 }

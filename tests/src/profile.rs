@@ -20,7 +20,7 @@ pub struct Stack {
     pub count: u64,
 }
 
-/// A frame's name, less a Ruby frame's ` (file:line)`.
+/// A frame's name, less any ` (file:line)`.
 pub fn name_of(frame: &str) -> &str {
     frame
         .rsplit_once(" (")

@@ -7,6 +7,7 @@ mod fuzz;
 mod guest;
 mod package;
 mod profiling_tools;
+mod python_layouts;
 mod ruby_layouts;
 mod run;
 mod test;
@@ -41,8 +42,10 @@ enum Task {
     Image,
     /// Generate deploy/kubernetes/observer.yaml from the Helm chart
     Manifest,
-    /// Measure what profiling costs, for native code and for Ruby
+    /// Measure what profiling costs, for native code, Ruby and Python
     BenchProfiler(profiling_tools::BenchArgs),
+    /// Write the table that the profiler reads each version of Python by
+    PythonLayouts,
     /// Add versions of Ruby to the table that the profiler reads them by
     RubyLayouts(ruby_layouts::Args),
 }
@@ -81,6 +84,7 @@ fn perform(task: Task) -> Result<()> {
         Task::Image => package::image::build(&sh).map(|path| println!("{}", path.display())),
         Task::Manifest => package::chart::write_manifest(&sh),
         Task::BenchProfiler(args) => profiling_tools::bench(&sh, &args),
+        Task::PythonLayouts => python_layouts::write(&sh),
         Task::RubyLayouts(args) => ruby_layouts::add(&sh, &args),
     }
 }

@@ -1,8 +1,11 @@
 //! The on-CPU sampler. It unwinds nothing: it copies the stack for the daemon, which can unwind a
 //! process that is long gone. `docs/profiling.md` has the whole picture.
 
+mod goroutine;
+mod python;
 mod ruby;
 mod stack;
+mod walk;
 
 use crate::{
     kernel::{Task, add_shared, capped, now_ns, offset, read, setting},
@@ -18,8 +21,8 @@ use aya_ebpf::{
     programs::{PerfEventContext, RawTracePointContext},
 };
 use observer_common::{
-    Exec, Field, Image, Interpreted, KERNEL_FRAMES_MAX, Origin, REGISTERS_MAX, Sample, Sampling,
-    Setting, flag, part, reads,
+    Exec, Field, Goroutine, Image, Interpreted, KERNEL_FRAMES_MAX, Origin, PYTHON_RUNTIME,
+    REGISTERS_MAX, Sample, Sampling, Setting, flag, hash_words, part, reads,
 };
 
 /// The daemon sets the size.
@@ -92,7 +95,7 @@ fn take(ctx: &PerfEventContext) -> Option<()> {
         }
     }
     identify(&mut sample.origin, leader);
-    sample.interpreted = Interpreted::default();
+    (sample.interpreted, sample.goroutine) = (Interpreted::default(), Goroutine::default());
     sample.image = image(task);
 
     let frames = &mut scratch.kernel_frames;
@@ -109,15 +112,22 @@ fn take(ctx: &PerfEventContext) -> Option<()> {
     if sample.image.end_code != 0 {
         let stack_pointer = read_registers(&mut sample.registers);
         let thread_pointer = task.get(Field::TaskThreadPointer);
+        let file = read(task.get(Field::TaskMm), Field::MmExecutable);
+        let inode = read(read(file, Field::FileInode), Field::InodeNumber);
+        let code_len = sample.image.end_code.wrapping_sub(sample.image.start_code);
+        sample.program = hash_words(0, &[inode, code_len]);
         if may_read {
             ruby::walk_ruby(stack_pointer, thread_pointer);
+            if sample.interpreted.runtime == 0 {
+                python::walk_python(thread_pointer);
+            }
             stack::capture(stack_pointer, thread_pointer);
         }
-        // The daemon must open a new program's files, and read an interpreter's names, while the
-        // process is still there.
-        let Sample { image, origin, interpreted, .. } = &*sample;
-        let program = image.end_code.wrapping_sub(image.start_code) << 32 ^ origin.cgroups[0];
-        let subject = if interpreted.runtime == 0 { program } else { key.start_ns };
+        // The daemon must open a new program's files, and read Ruby's names, while the process is
+        // still there.
+        let is_ruby = (1..PYTHON_RUNTIME).contains(&sample.interpreted.runtime);
+        let subject =
+            if is_ruby { key.start_ns } else { sample.program ^ sample.origin.cgroups[0] };
         urgent = is_new(subject ^ sampling.session);
     }
 

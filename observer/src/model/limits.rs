@@ -38,6 +38,7 @@ limits! {
     ProfileBinaries = "profile_binaries",
     ProfileMappings = "profile_mappings",
     ProfilePerfMaps = "profile_perf_maps",
+    ProfilePythonNames = "profile_python_names",
     ProfileRubyNames = "profile_ruby_names",
     ProfileHeldSamples = "profile_held_samples",
     ProfileStacks = "profile_stacks",

@@ -80,6 +80,22 @@ impl Mapping {
             }
     }
 
+    /// Whether it may be a JIT compiler's. Some write through a second mapping of a file in memory.
+    pub fn may_be_generated(&self) -> bool {
+        match &self.backing {
+            Backing::File(file) => file.path.as_os_str().as_bytes().starts_with(b"/memfd:"),
+            backing => matches!(backing, Backing::Anonymous),
+        }
+    }
+
+    /// The last part of its file's path; empty if it has none.
+    pub fn file_name(&self) -> &[u8] {
+        match &self.backing {
+            Backing::File(file) => file.path.file_name().unwrap_or_default().as_bytes(),
+            _ => &[],
+        }
+    }
+
     pub fn part(&self, range: Range<u64>) -> Self {
         let offset = self.offset.wrapping_add(range.start - self.range.start);
         Self { range, offset, backing: self.backing.clone() }
@@ -106,6 +122,10 @@ impl Version {
             || metadata.ino() as u32 == inode as u32 && found.hides_its_device();
         let (size, modified) = (metadata.len(), metadata.modified().ok()?);
         is_same.then_some(Self { device, inode, size, modified })
+    }
+
+    pub fn inode(&self) -> Inode {
+        (self.device, self.inode, 0)
     }
 
     pub fn is_newer_than(&self, time_ns: u64) -> bool {

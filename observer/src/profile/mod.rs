@@ -3,7 +3,7 @@
 //! ```text
 //! daemon:  routes, recording, background ── Profiler ── supervisor
 //!                                  └─▶ history, push        │ socket
-//! helper:  sampler ─▶ unwind ─▶ runtimes ─▶ names ─▶ labeller ─▶ Profile ─▶ output
+//! helper:  sampler ─▶ unwind ─▶ runtimes ─▶ names ─▶ labeller ─▶ Profile ─▶ source_lines ─▶ output
 //! ```
 //!
 //! All that reads other users' files and memory runs in a helper process with a memory limit.
@@ -27,6 +27,7 @@ mod routes;
 mod runtimes;
 mod sampler;
 mod session;
+mod source_lines;
 mod stacks;
 mod stored;
 mod unwind;
@@ -39,9 +40,9 @@ pub use routes::router;
 pub use sampler::{Reads, ring_size};
 #[cfg(any(test, fuzzing))]
 pub use {
-    binaries::fuzz::parse_binary,
+    binaries::fuzz::{parse_binary, parse_dwarf, parse_go_tables, parse_machine_code},
     mapping::Mapping,
     names::parse_perf_map_line,
-    runtimes::{detect as detect_interpreter, parse_ruby_heap},
+    runtimes::{detect as detect_interpreter, parse_python_code, parse_ruby_heap},
     sampler::{parse_journal, parse_samples},
 };

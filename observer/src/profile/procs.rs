@@ -55,7 +55,15 @@ impl Procs {
     /// `None` if the process is gone or outside the scope.
     pub fn visit(&self, pid: u32) -> Option<Process> {
         let folder = self.procfs.join(pid.to_string());
-        let process = Process(openat(CWD, folder, LOCATE, Mode::empty()).ok()?);
+        let mut process = Process(openat(CWD, &folder, LOCATE, Mode::empty()).ok()?);
+        if process.executable().is_none() {
+            // A thread has a folder of its own too, which has all that a process's has.
+            let thread =
+                procfs::other_thread(&folder, pid).map(|id| self.procfs.join(id.to_string()));
+            let is_ours = |it: &Process| it.status("Tgid:") == Some(pid);
+            let thread = thread.and_then(|it| openat(CWD, it, LOCATE, Mode::empty()).ok());
+            process = thread.map(Process).filter(is_ours).unwrap_or(process);
+        }
         if self.scope.is_empty() {
             return Some(process);
         } else if self.is_rerooted {
@@ -109,15 +117,14 @@ impl Process {
 
     /// The pid that the process has for itself, in its own namespace.
     pub fn own_pid(&self) -> Option<u32> {
+        self.status("NStgid:")
+    }
+
+    /// The last number of a line of its `status`.
+    fn status(&self, name: &str) -> Option<u32> {
         let status = self.read("status")?;
         let status = String::from_utf8_lossy(&status);
-        status
-            .lines()
-            .find(|line| line.starts_with("NSpid:"))?
-            .split('\t')
-            .next_back()?
-            .parse()
-            .ok()
+        status.lines().find(|line| line.starts_with(name))?.split('\t').next_back()?.parse().ok()
     }
 
     pub fn root(&self) -> Option<Root> {

@@ -30,6 +30,8 @@ const FINISH_POLL: Duration = Duration::from_millis(50);
 /// caller who is in no hurry, and is the longest that the counters wait.
 const NAME_PATIENCE: [Duration; 2] =
     [Duration::from_nanos(POD_NAME_WAIT_NS), Duration::from_millis(500)];
+/// The same for reading DWARF.
+const LINES_PATIENCE: [Duration; 2] = [Duration::from_secs(60), Duration::from_secs(3)];
 
 /// [`CAPTURES_MAX`] captures are running already.
 #[derive(Debug)]
@@ -177,8 +179,8 @@ impl Capture {
         }
     }
 
-    /// Blocks. While `is_patient`, it waits longer for the names of new containers, and also for
-    /// symbols that debuginfod is sending.
+    /// Blocks. While `is_patient`, it waits longer for the names of new containers and for lines,
+    /// and also for symbols that debuginfod is sending.
     pub fn finish(self, is_patient: impl Fn() -> bool) -> Result<Finished> {
         let (capture, ended_ns, ended_at) = (self.progress.id, now_ns(), Instant::now());
         self.progress.is_over.store(true, Relaxed);
@@ -196,6 +198,19 @@ impl Capture {
                         );
                     }
                 }
+                Reply::Finished { .. } => return self.add_lines(is_patient),
+                _ => bail!(WRONG_REPLY),
+            }
+            thread::sleep(FINISH_POLL);
+        }
+    }
+
+    fn add_lines(self, is_patient: impl Fn() -> bool) -> Result<Finished> {
+        let (capture, began_at) = (self.progress.id, Instant::now());
+        loop {
+            let may_wait = began_at.elapsed() < LINES_PATIENCE[usize::from(!is_patient())];
+            match self.call(Request::AddLines { capture, may_wait })? {
+                Reply::AwaitingLines => {}
                 Reply::Finished { started, ticks, notes, .. } => {
                     return Ok(Finished { capture: self, started, ticks, notes });
                 }

@@ -7,6 +7,7 @@ use super::{
     procs::Procs,
     runtimes::Runtimes,
     sampler::{self, Changes, Maps, Reads, Record, Sampler},
+    source_lines::{Reader, Reading},
     stacks::Stacks,
 };
 use crate::{
@@ -50,6 +51,8 @@ struct Capture {
     is_background: bool,
     max_size: usize,
     profile: Profile,
+    /// Of DWARF, once it is closed.
+    reading: Option<Reading>,
 }
 
 pub struct Session {
@@ -60,6 +63,7 @@ pub struct Session {
     changes: Changes,
     stacks: Stacks,
     labeller: Labeller,
+    lines: Reader,
     reads: Reads,
     budget: Budget,
     captures: BTreeMap<u64, Capture>,
@@ -83,6 +87,7 @@ impl Session {
             changes: Changes::open(&procs.scope_folders(), &cpus, &epoll)?,
             stacks: Stacks::new(procs, runtimes, budget),
             labeller: Labeller::new(identify, budget.cache()),
+            lines: Reader::new(budget),
             counts: ProfileCounts::default(),
             epoll,
             reads,
@@ -116,6 +121,7 @@ impl Session {
             is_background,
             max_size,
             profile,
+            reading: None,
         };
         self.captures.insert(id, capture);
     }
@@ -142,9 +148,23 @@ impl Session {
                 add(captures, *budget, stack, sample.ticks, wanted);
             });
         }
-        captures.entry(id).and_modify(|capture| capture.is_closed = true);
+        if let Some(capture) = captures.get_mut(&id).filter(|capture| !capture.is_closed) {
+            capture.is_closed = true;
+            self.stacks.name_generated(&mut capture.profile);
+        }
         self.use_fetched();
         true
+    }
+
+    /// Gives a closed capture the lines that have been read so far. Says whether no more will come.
+    pub fn add_lines(&mut self, id: u64, may_wait: bool) -> bool {
+        let Some(capture) = self.captures.get_mut(&id).filter(|it| !it.is_background) else {
+            return true;
+        };
+        let start = || self.lines.start(&capture.profile, |binary| self.stacks.dwarf_of(binary));
+        let reading = capture.reading.take().or_else(start);
+        capture.reading = reading.filter(|reading| !reading.add_to(&mut capture.profile, may_wait));
+        capture.reading.is_none()
     }
 
     /// With the most that a rendering of it may hold.
@@ -158,7 +178,9 @@ impl Session {
         self.pump();
         let capture = self.captures.get_mut(&id).context("there is no such capture")?;
         let empty = Profile::new(capture.profile.period, capture.max_size);
-        Ok(std::mem::replace(&mut capture.profile, empty))
+        let mut profile = std::mem::replace(&mut capture.profile, empty);
+        self.stacks.name_generated(&mut profile);
+        Ok(profile)
     }
 
     /// Whether it has captures, and nobody is waiting for any of them.
@@ -190,7 +212,8 @@ impl Session {
         let now = now_ns();
         self.pump();
         if now > self.tidied_ns + SECOND_NS {
-            self.stacks.expire(now - IN_FLIGHT_NS);
+            self.stacks
+                .expire(now - IN_FLIGHT_NS, self.captures.values().any(|it| !it.is_background));
             self.sampler.regulate(Duration::from_nanos(now - self.tidied_ns));
             self.changes.follow_cgroups();
             self.use_fetched();
@@ -233,6 +256,7 @@ impl Session {
         let Self { sampler, changes, stacks, labeller, captures, counts, .. } = self;
         sampler.next(until_ns, |record| match record {
             Record::Exec(exec) => labeller.exec(&exec),
+            Record::Definition(record) => stacks.define(record),
             Record::Tick(tick) => {
                 let sample = tick.sample;
                 if captures.values().any(|capture| capture.wants(sample.key.pid, sample.time_ns)) {

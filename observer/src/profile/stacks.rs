@@ -1,13 +1,13 @@
 //! Takes each tick through the stages that make its stack: unwind, runtimes and names.
 
 use super::{
-    binaries::{Modules, Symbols, registers::Registers},
+    binaries::{DwarfFiles, Modules, registers::Registers},
     budget::Budget,
     mapping::{Backing, Mapping},
-    model::{Frame, FrameKind, Profile, TRUNCATED, is_whole},
+    model::{Binary, Frame, FrameKind, Profile, TRUNCATED, is_whole},
     names::Names,
     procs::Procs,
-    runtimes::{self, Entry, Runtimes, may_hold_interpreter},
+    runtimes::{self, Entry, Loaded, Native, Runtimes, may_hold_interpreter},
     sampler::{Change, Tick},
     unwind::{Space, Spaces, Step, Unwinder},
 };
@@ -15,7 +15,7 @@ use crate::{
     model::{ProfileCounts, allowance::Allowance},
     source::clock::now_ns,
 };
-use std::{os::unix::ffi::OsStrExt, sync::Arc, time::Instant};
+use std::{sync::Arc, time::Instant};
 
 /// Each frame may add a site to a module, so their sizes are checked after this many.
 const FRAMES_BETWEEN_TRIMS: usize = 8192;
@@ -38,14 +38,13 @@ pub struct Stacks {
     steps: Vec<Step>,
     long_rules: Allowance,
     frames_since_trim: usize,
-    budget: Budget,
 }
 
 impl Stacks {
     pub fn new(procs: Procs, runtimes: Runtimes, budget: Budget) -> Self {
         let runs_interpreter = |pid: &u32| {
             let executable = procs.visit(*pid).and_then(|process| process.executable());
-            executable.is_some_and(|path| may_hold_interpreter(&path))
+            executable.is_some_and(|path| may_hold_interpreter(&path, false))
         };
         let mut stacks = Self {
             candidates: procs.pids().into_iter().filter(runs_interpreter).collect(),
@@ -57,7 +56,6 @@ impl Stacks {
             steps: Vec::new(),
             long_rules: Allowance::default(),
             frames_since_trim: 0,
-            budget,
         };
         stacks.inspect_candidates();
         stacks
@@ -65,7 +63,10 @@ impl Stacks {
 
     pub fn apply(&mut self, time_ns: u64, change: Change) {
         if let Change::Map { pid, mapping } = &change {
-            self.candidates.extend(is_named_like_interpreter(mapping).then_some(*pid));
+            let is_known =
+                matches!(&mapping.backing, Backing::File(it) if self.modules.has_seen(it.inode));
+            self.candidates
+                .extend(may_hold_interpreter(mapping.file_name(), is_known).then_some(*pid));
         }
         self.spaces.apply(&self.procs, time_ns, change);
     }
@@ -124,10 +125,11 @@ impl Stacks {
         steps.clear();
         let reached_start = Unwinder { procs, modules, long_rules, space, tick }.unwind(steps);
 
-        let Some((entries, runtime)) = runtimes.merge(procs, tick, steps, counts) else {
+        let native = Native { steps, is_whole: reached_start, space };
+        let Some((entries, runtime)) = runtimes.merge(procs, tick, &native, counts) else {
             frames.extend((!reached_start).then(|| TRUNCATED.clone()));
             for step in steps.iter().rev() {
-                names.add_user(modules, sample, &step.location, frames);
+                names.add_user(modules, (sample, space), &step.location, frames);
             }
             return;
         };
@@ -141,8 +143,8 @@ impl Stacks {
                 }
                 Entry::Native(location) => {
                     let len = frames.len();
-                    names.add_user(modules, sample, &location, frames);
-                    let is_dispatch = |frame: &Arc<Frame>| runtime.is_dispatch(&frame.name);
+                    names.add_user(modules, (sample, space), &location, frames);
+                    let is_dispatch = |frame: &Arc<Frame>| runtime.is_dispatch(frame);
                     if named_len == Some(len) && frames[len..].iter().all(is_dispatch) {
                         frames.truncate(len);
                     }
@@ -151,12 +153,29 @@ impl Stacks {
         }
     }
 
-    /// No sample from before `time_ns` is still to come.
-    pub fn expire(&mut self, time_ns: u64) {
+    pub fn define(&mut self, record: &[u8]) {
+        self.runtimes.define(record);
+    }
+
+    /// See [`Names::name_generated`].
+    pub fn name_generated(&mut self, profile: &mut Profile) {
+        self.names.name_generated(profile);
+    }
+
+    pub fn dwarf_of(&mut self, binary: &Binary) -> Option<DwarfFiles> {
+        self.modules.dwarf_of(binary)
+    }
+
+    /// No sample from before `time_ns` is still to come. With `is_awaited`, a profile is being taken
+    /// that will be given its names and lines only at its end.
+    pub fn expire(&mut self, time_ns: u64, is_awaited: bool) {
         self.spaces.expire(time_ns);
         self.trim(time_ns);
         self.modules.retry_cut(time_ns);
-        self.modules.release_idle_files(time_ns);
+        self.modules.release_idle_files(time_ns, is_awaited);
+        if !is_awaited {
+            self.names.release_idle_files(time_ns);
+        }
         self.runtimes.expire(time_ns);
     }
 
@@ -192,27 +211,16 @@ impl Stacks {
         while let Some(debuginfod) = &mut self.modules.debuginfod
             && let Some(build_id) = debuginfod.arrival(deadline)
         {
-            let mut symbols = Symbols::new(self.budget.one_binary());
-            debuginfod.cache.add_symbols(&mut symbols, &build_id, self.budget.one_binary());
-            symbols.seal();
-            let rename = |frame: &Frame| {
-                let FrameKind::Native { binary, address, stripped: true } = &frame.kind else {
-                    return None;
-                };
-                let (start, name) =
-                    symbols.find(*address).filter(|_| binary.build_id == build_id)?;
-                Some(Frame::native(binary, start, &name))
-            };
-            profiles.iter_mut().for_each(|profile| profile.rename(rename));
-            drop(symbols);
             self.modules.add_fetched(&build_id);
+            let mut rename = |frame: &Frame| match &frame.kind {
+                FrameKind::Native(code) if code.stripped && code.binary.build_id == build_id => {
+                    Some(vec![self.modules.rename(code)?])
+                }
+                _ => None,
+            };
+            profiles.iter_mut().for_each(|profile| profile.rename(&mut rename));
         }
     }
-}
-
-fn is_named_like_interpreter(mapping: &Mapping) -> bool {
-    matches!(&mapping.backing, Backing::File(file)
-        if may_hold_interpreter(file.path.as_os_str().as_bytes()))
 }
 
 /// Looks for an interpreter in a process's executable, and in libraries with a telling name.
@@ -227,14 +235,22 @@ fn inspect(
     space.inspected = true;
     let Some(image) = space.image else { return };
     let relatives = space.relatives(pid);
-    for mapping in space.mappings() {
-        let is_executable = mapping.range.contains(&image.start_code);
-        if (is_executable || is_named_like_interpreter(mapping))
-            && let Some((_, module)) = modules.get(procs, relatives, mapping, time_ns)
+    let is_executable = |mapping: &&Mapping| mapping.range.contains(&image.start_code);
+    let is_library =
+        |it: &&Mapping| !is_executable(it) && may_hold_interpreter(it.file_name(), false);
+    let (executable, libraries) =
+        (space.find(image.start_code), space.mappings().iter().filter(is_library));
+    for mapping in executable.into_iter().chain(libraries) {
+        if let Some((binary, module)) = modules.get(procs, relatives, mapping, time_ns)
             && let Some(interpreter) = &module.interpreter
             && let Some(bias) = module.bias(mapping.range.start, mapping.offset)
         {
-            return runtimes.register(image, interpreter, bias, time_ns);
+            let loaded =
+                Loaded { interpreter, binary, bias, is_executable: is_executable(&mapping) };
+            runtimes.register(image, &loaded, time_ns);
+            if !loaded.is_executable {
+                return;
+            }
         }
     }
 }

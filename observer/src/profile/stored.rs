@@ -1,6 +1,6 @@
 //! Turns a profile into the samples that history stores, and back.
 
-use super::model::{Binary, Frame, FrameKind, Profile, Stack, printable};
+use super::model::{Binary, Code, Frame, FrameKind, Profile, Stack, printable};
 use crate::model::{Labels, Name, NamedFrame, SampleSum, Samples, Span, nanos};
 use foldhash::HashMap;
 use std::{
@@ -15,15 +15,19 @@ const MAX_TEXT_BYTES: usize = 2000;
 fn named(frame: &Frame) -> NamedFrame {
     let text = |text: &str| Name::from(&text[..text.floor_char_boundary(MAX_TEXT_BYTES)]);
     let (kind, file, build_id, position) = match &frame.kind {
-        FrameKind::Native { binary, address, stripped } => (
+        FrameKind::Native(Code { line: Some((file, line)), .. }) => {
+            ("source", &**file, "", (*line).into())
+        }
+        // Each address in a function would be a frame more to store.
+        FrameKind::Native(Code { binary, start, stripped, .. }) => (
             if *stripped { "stripped" } else { "native" },
             &*binary.path,
             &*binary.build_id,
-            *address,
+            *start,
         ),
         FrameKind::Kernel => ("kernel", "", "", 0),
         FrameKind::Source { file, line } => ("source", &**file, "", (*line).into()),
-        FrameKind::Generated => ("generated", "", "", 0),
+        FrameKind::Generated { .. } => ("generated", "", "", 0),
         FrameKind::Marker => ("marker", "", "", 0),
     };
     let [name, kind, file, build_id] = [&*frame.name, kind, file, build_id].map(text);
@@ -33,15 +37,17 @@ fn named(frame: &Frame) -> NamedFrame {
 fn frame_of(NamedFrame { name, kind, file, build_id, position }: &NamedFrame) -> Arc<Frame> {
     let file = printable(file);
     let kind = match &**kind {
-        "native" | "stripped" => FrameKind::Native {
-            binary: Binary { path: file, build_id: printable(build_id) }.into(),
-            address: *position,
-            stripped: &**kind == "stripped",
-        },
+        "native" | "stripped" => {
+            let binary = Binary { path: file, build_id: printable(build_id) }.into();
+            FrameKind::Native(Code {
+                stripped: &**kind == "stripped",
+                ..Code::at(&binary, *position, None)
+            })
+        }
         "kernel" => FrameKind::Kernel,
         "source" => FrameKind::Source { file, line: u32::try_from(*position).unwrap_or(0) },
         "marker" => FrameKind::Marker,
-        _ => FrameKind::Generated,
+        _ => FrameKind::GENERATED,
     };
     Frame::new(name, kind)
 }
@@ -121,10 +127,10 @@ mod tests {
         let binary = Arc::new(Binary { path: "/bin/a".into(), build_id: "ab12".into() });
         let frames = [
             TRUNCATED.clone(),
-            Frame::native(&binary, 16, "main\n"),
-            Frame::unnamed(&binary, 32, true),
+            Frame::new("main\n", FrameKind::Native(Code::at(&binary, 16, None))),
+            Frame::unnamed(Code { stripped: true, ..Code::at(&binary, 32, None) }),
             Frame::new("each", FrameKind::Source { file: "a.rb".into(), line: 7 }),
-            Frame::new("jitted", FrameKind::Generated),
+            Frame::new("jitted", FrameKind::GENERATED),
             Frame::new("read", FrameKind::Kernel),
         ];
         let stack = Stack { labels: placeholder_labels("a"), frames: frames.into() };

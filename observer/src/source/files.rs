@@ -12,6 +12,8 @@ use std::{
         },
     },
     path::Path,
+    sync::Arc,
+    time::SystemTime,
 };
 
 /// Names a file without opening it, which for a device or a FIFO could act or block.
@@ -118,6 +120,24 @@ impl Located {
         const BTRFS: u32 = 0x9123_683e;
         let kind = rustix::fs::fstatfs(self.handle.as_fd()).map(|statfs| statfs.f_type as u32);
         matches!(kind, Ok(OVERLAYFS | BTRFS))
+    }
+}
+
+/// A file that is kept open to be read later, by when it may have been overwritten.
+#[derive(Clone)]
+pub struct Held {
+    pub file: Arc<File>,
+    stamp: (u64, SystemTime),
+}
+
+impl Held {
+    pub fn new(file: Arc<File>) -> Option<Self> {
+        let stamp = file.metadata().and_then(|it| Ok((it.len(), it.modified()?))).ok()?;
+        Some(Self { file, stamp })
+    }
+
+    pub fn is_unchanged(&self) -> bool {
+        Self::new(self.file.clone()).is_some_and(|now| now.stamp == self.stamp)
     }
 }
 

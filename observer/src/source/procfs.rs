@@ -83,6 +83,12 @@ pub fn find(procfs: &Path, key: Key, seen_ns: u64) -> Option<(PathBuf, Stat)> {
     (stat.start_ns <= latest_start_ns).then_some((folder, stat))
 }
 
+/// Once a main thread has called `pthread_exit`, only the others lead to the process's memory and files.
+pub fn other_thread(folder: &Path, pid: u32) -> Option<u32> {
+    let threads = std::fs::read_dir(folder.join("task")).ok()?.flatten();
+    threads.filter_map(|it| it.file_name().to_str()?.parse().ok()).find(|id| *id != pid)
+}
+
 /// What can be learnt of a process whose exec was not seen. This waits for the process's memory
 /// lock, so it can block for as long as the process is stuck.
 pub fn command_line(folder: &Path, pid: u32, stat: &Stat) -> io::Result<CommandLine> {
@@ -90,7 +96,9 @@ pub fn command_line(folder: &Path, pid: u32, stat: &Stat) -> io::Result<CommandL
         // A workqueue thread's current job follows its name.
         stat.comm.as_bytes().to_vec()
     } else {
-        read_up_to(&folder.join("cmdline"), ARGS_MAX)?
+        let thread = stat.image.is_none().then(|| other_thread(folder, pid)).flatten();
+        let holder = thread.map_or(folder.into(), |id| folder.join(format!("task/{id}")));
+        read_up_to(&holder.join("cmdline"), ARGS_MAX)?
     };
     let mut comm = [0; 16];
     comm.iter_mut().take(15).zip(stat.comm.bytes()).for_each(|(to, from)| *to = from);

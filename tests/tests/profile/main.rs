@@ -2,6 +2,7 @@
 
 mod command;
 mod git;
+mod lines;
 mod serving;
 mod short_lived;
 mod signal;
@@ -10,7 +11,9 @@ mod unwinding;
 
 use observer_tests::profile::Bench;
 
-const SOURCES: [(&str, &str); 4] = [
+const SOURCES: [(&str, &str); 6] = [
+    ("inlined.cpp", include_str!("programs/inlined.cpp")),
+    ("inlined.rs", include_str!("programs/inlined.rs")),
     ("spin.h", include_str!("programs/spin.h")),
     ("split.c", include_str!("programs/split.c")),
     ("shapes.c", include_str!("programs/shapes.c")),

@@ -63,7 +63,8 @@ fn works_stripped(ruby: Ruby) {
         "mount -t tmpfs none hidden; mv libruby.so hidden; export LD_PRELOAD=hidden/libruby.so";
     bench.write("inside", format!("{inside}; exec {} split.rb 1.5", ruby.command()));
     let taken = bench.profile("exec unshare --mount --pid --fork sh -e inside");
-    assert!(taken.summary.contains("/hidden/libruby.so"), "{}", taken.summary);
+    let is_stripped = |frame: &String| frame.starts_with("libruby.so+");
+    assert!(taken.profile.count(|it| it.frames.iter().any(is_stripped)) > 0, "{}", taken.profile);
     check_split(&format!("Ruby {}, stripped", ruby.0), &taken.profile);
 }
 

@@ -13,6 +13,7 @@ pub fn run(sh: &Shell, report: &mut Report) {
         Ok(clippy.args(["--all-targets", "--", "-Dwarnings"]).run()?)
     });
     report.step("shellcheck", || shellcheck(sh));
+    report.step("ruff and mypy", || python(sh));
     report.step("Helm chart", || chart::check(sh));
 }
 
@@ -25,4 +26,13 @@ fn shellcheck(sh: &Shell) -> Result<()> {
         text.lines().next().is_some_and(|line| line.starts_with("#!") && line.ends_with("sh"))
     };
     Ok(sh.cmd("shellcheck").args(files.split_terminator('\0').filter(is_script)).run()?)
+}
+
+/// The programs that the profiler is tried on.
+fn python(sh: &Shell) -> Result<()> {
+    let folder = tools::conda(sh, "python-lints", &["ruff", "mypy"])?.join("bin");
+    let files = cmd!(sh, "git ls-files -z --cached --others --exclude-standard *.py").read()?;
+    let files = || files.split_terminator('\0');
+    cmd!(sh, "{folder}/ruff check --no-cache").args(files()).run()?;
+    Ok(cmd!(sh, "{folder}/mypy --strict --cache-dir=/dev/null").args(files()).run()?)
 }

@@ -16,7 +16,7 @@ use xshell::{Shell, cmd};
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Part {
-    /// rustfmt, clippy, the committed probe object, shellcheck and the Helm chart
+    /// rustfmt, clippy, the committed probe object, shellcheck, ruff, mypy and the Helm chart
     Lint,
     /// The tests inside the crates, which need no privilege
     Unit,

@@ -3,7 +3,7 @@
 
 use crate::{maps::borrow, words::copy};
 use aya_ebpf::{macros::map, maps::Array};
-use observer_common::{RubyFrame, Sample, ruby_hash as hash};
+use observer_common::{RubyFrame, Sample, hash_words as hash};
 
 const SLOT_BITS: u32 = 13;
 /// A frame is read anew in each period of about a second.

@@ -5,16 +5,16 @@
 
 mod memo;
 
-use super::{SAMPLES, has_room_for_chunks, scratch};
+use super::{
+    SAMPLES, has_room_for_chunks, scratch,
+    walk::{DONE, MORE, is_overdue, item, word, words},
+};
 use crate::{
-    kernel::{capped, now_ns, read_user},
+    kernel::{capped, read_user},
     maps::borrow,
     words::{clear, copy},
 };
-use aya_ebpf::{
-    bindings::BPF_RB_NO_WAKEUP, helpers::generated as helpers, macros::map, maps::HashMap,
-};
-use core::mem::MaybeUninit;
+use aya_ebpf::{bindings::BPF_RB_NO_WAKEUP, macros::map, maps::HashMap};
 use observer_common::{
     Chunk, Image, RUBY_FRAMES_MAX, RUBY_IMAGES_MAX, RubyFrame, RubyProbe, is_ruby_code,
     is_ruby_memo, is_ruby_method_entry, part, ruby_fingerprint,
@@ -38,9 +38,6 @@ const TAG_REACH_BYTES: u64 = 256 << 10;
 /// How deeply blocks can nest and still be named after their method.
 const SCOPES_MAX: u32 = 16;
 
-/// Interrupts are off meanwhile, and the process chooses what its memory says.
-const TIME_MAX_NS: u64 = 2_000_000;
-
 const FRAME_MAGIC: u64 = 0x7fff_0001;
 const METHOD: u64 = 0x1111_0001;
 const C_FUNCTION: u64 = 0x5555_0001;
@@ -52,9 +49,6 @@ const ARRAY: u64 = 7;
 const MEMO: u64 = 0x1a;
 /// An `imemo_type`.
 const SPECIAL_VARIABLES: u64 = 2;
-
-const DONE: u32 = 0;
-const MORE: u32 = 1;
 
 /// Words that were read for the sample at `time_ns`.
 #[repr(C)]
@@ -90,39 +84,10 @@ pub struct Walk {
     frames: [RubyFrame; BATCH],
 }
 
-/// Reads words of the current process. A read that faults gives zeros.
-#[inline(always)]
-fn words<const N: usize>(address: u64) -> [u64; N] {
-    let mut words = MaybeUninit::<[u64; N]>::uninit();
-    // SAFETY: the helper checks the source, and fills `words` even when it fails.
-    unsafe {
-        helpers::bpf_probe_read_user(words.as_mut_ptr().cast(), N as u32 * 8, address as _);
-        words.assume_init()
-    }
-}
-
-#[inline(always)]
-fn word(base: u64, offset: u32) -> u64 {
-    words::<1>(base.wrapping_add(offset.into()))[0]
-}
-
 /// The thread-local word at a [`RubyProbe::context_slot`].
 #[inline(always)]
 fn in_slot(vector: u64, slot: u64) -> u64 {
     word(word(vector, (slot >> 32) as u32), slot as u32)
-}
-
-/// Older verifiers lose the bounds of an index when it is multiplied, so this caps the product.
-#[inline(always)]
-fn item<T, const N: usize>(items: &mut [T; N], index: usize) -> &mut T {
-    let offset = capped(index.min(N - 1) * size_of::<T>(), (N - 1) * size_of::<T>());
-    // SAFETY: `offset` is that of one of the items.
-    unsafe { &mut *items.as_mut_ptr().byte_add(offset) }
-}
-
-#[inline(always)]
-fn is_overdue() -> bool {
-    scratch().is_none_or(|scratch| now_ns().wrapping_sub(scratch.sample.time_ns) > TIME_MAX_NS)
 }
 
 #[unsafe(no_mangle)]

@@ -1,6 +1,6 @@
 //! Fetches debug files from the servers in `DEBUGINFOD_URLS`, on a thread of its own.
 
-use super::{debug_files, elf::Source, symbols::Symbols};
+use super::{debug_files, elf::Source};
 use crate::{http::agent, profile::output::draft_in};
 use anyhow::{Result, ensure};
 use foldhash::HashSet;
@@ -28,11 +28,10 @@ const FETCH_TIMEOUT: Duration = Duration::from_secs(90);
 pub struct Cache(PathBuf);
 
 impl Cache {
-    /// Adds the symbols of a file, of which it reads at most `allowance`. Says whether there was one.
-    pub fn add_symbols(&self, symbols: &mut Symbols, build_id: &str, allowance: usize) -> bool {
-        File::open(cached(&self.0, build_id)).is_ok_and(|file| {
-            debug_files::add_matching(symbols, &Source::new(file, allowance), build_id)
-        })
+    /// At most `allowance` will be read of it.
+    pub fn open(&self, build_id: &str, allowance: usize) -> Option<Source> {
+        let file = File::open(cached(&self.0, build_id)).ok()?;
+        debug_files::matching(Source::new(file, allowance), build_id)
     }
 }
 

@@ -1,11 +1,28 @@
 //! Feeds bytes to the parser of binaries, which a profiled process controls.
 
 use super::{
+    dwarf,
     elf::Source,
-    module::{Detect, Module},
+    go,
+    module::{Detect, Module, Way},
     registers::Registers,
 };
 use crate::profile::sampler::StackMemory;
+use std::{fs::File, io::Write};
+
+pub use dwarf::parse_sections as parse_dwarf;
+
+pub fn parse_go_tables(bytes: &[u8]) {
+    let file = rustix::fs::memfd_create("tables", rustix::fs::MemfdFlags::CLOEXEC);
+    let mut file = File::from(file.expect("a file in memory"));
+    file.write_all(bytes).expect("there is memory");
+    go::parse_tables(file);
+}
+
+pub fn parse_machine_code(_code: &[u8]) {
+    #[cfg(target_arch = "x86_64")]
+    super::rules::inferred::Inferred::of(4096, _code, [4096].into_iter());
+}
 
 /// Reads an ELF file, and unwinds and names a spread of its addresses.
 pub fn parse_binary(bytes: &[u8], detect: Detect) {
@@ -13,10 +30,10 @@ pub fn parse_binary(bytes: &[u8], detect: Detect) {
     let Some(mut module) = Module::read(&source, "x".as_ref(), &[], None, detect) else { return };
     let registers = Registers::from_saved(&[u64::MAX; _]);
     for address in (0..0x2000).step_by(61) {
-        if let (Some(rule), cfi) = module.rule(address, |_| true) {
-            cfi.caller(rule, &registers, &StackMemory::default());
+        if let Way::Rule(rule) = module.way(address, |_| true) {
+            rule.caller(&registers, &StackMemory::default());
         }
-        module.frame(address);
+        module.frames(address);
     }
     assert!(module.size() < (8 << 20) + 1000 * bytes.len());
 }

@@ -1,14 +1,15 @@
 //! What is kept of one binary: enough to unwind and name its frames once the file is gone.
 
 use super::{
-    cfi::{Cfi, Rule},
-    debug_files,
+    debug_files::{self, DwarfFiles},
     debuginfod::Cache,
     elf::{Elf, Segment, Source},
+    go,
+    rules::{Rule, Rules},
     symbols::Symbols,
 };
 use crate::{
-    profile::model::{Binary, Frame, printable},
+    profile::model::{Binary, Code, Frame, FrameKind, frames_size, printable},
     source::files::Root,
 };
 use foldhash::HashMap;
@@ -16,20 +17,29 @@ use std::{any::Any, path::Path, sync::Arc};
 
 /// Past this many bytes of sites, they are all worked out anew.
 const SITES_SIZE_MAX: usize = 4 << 20;
-/// About the bytes that a site takes, besides its name and its rule.
-const SITE_SIZE: usize = 256;
+/// About the bytes that a site takes, besides its frames and its rule.
+const SITE_SIZE: usize = 2 * size_of::<(u64, Site)>();
 const SEGMENTS_MAX: usize = 32;
 
 /// What a runtime has found out about its interpreter in a binary. Only that runtime knows the type.
 pub type Interpreter = Box<dyn Any + Send>;
 pub type Detect = fn(&Elf) -> Option<Interpreter>;
 
+/// How to find the caller at one instruction.
+#[derive(Default)]
+pub enum Way {
+    #[default]
+    Unknown,
+    Rule(Rule),
+    Go(go::Unwind),
+}
+
 /// What has been worked out for one instruction.
 #[derive(Default)]
 struct Site {
-    frame: Option<Arc<Frame>>,
-    rule: Option<Rule>,
-    is_rule_known: bool,
+    /// Its function, and then those that were inlined there.
+    frames: Box<[Arc<Frame>]>,
+    way: Option<Way>,
     /// What it takes to find the rule.
     bytes_to_run: Option<u64>,
 }
@@ -42,8 +52,11 @@ pub struct Module {
     /// The room that it was read into, if that was too little for all of it.
     pub cut_to: Option<usize>,
     pub used_ns: u64,
+    /// These two hold files open.
+    pub dwarf: Option<DwarfFiles>,
+    pub go: Option<Arc<go::Tables>>,
     code: Vec<Segment>,
-    cfi: Cfi,
+    rules: Rules,
     symbols: Symbols,
     sites: HashMap<u64, Site>,
     sites_size: usize,
@@ -62,14 +75,22 @@ impl Module {
         let elf = Elf::parse(source)?;
         let binary = Binary { path: printable(&path.to_string_lossy()), build_id: elf.build_id() };
         let max_size = elf.allowance();
-        let cfi = Cfi::read(&elf, max_size).unwrap_or_default();
+        let go = go::Tables::read(&elf, max_size);
+        let skipped = go.as_ref().map_or(0..0, |go| go.code.clone());
+        let is_complete = elf.has_full_symbols() && elf.find_section(".debug_info").is_some();
+        let separate = (!is_complete).then(|| {
+            let from_server = || fetched?.open(&binary.build_id, elf.allowance());
+            debug_files::find_separate(&elf, path, roots).or_else(from_server)
+        });
+        let separate = separate.flatten();
+        let debug = separate.as_ref().and_then(Elf::parse);
+        let rules = Rules::read(&elf, debug.as_ref(), &skipped, max_size);
         let interpreter = detect(&elf);
-        let mut symbols = Symbols::new(max_size.saturating_sub(cfi.size()));
+        let mut symbols = Symbols::new(max_size.saturating_sub(rules.size()));
+        symbols.skipped = skipped;
         symbols.add_all(&elf);
         let has_symbols = elf.has_full_symbols()
-            || debug_files::add_separate(&mut symbols, &elf, path, roots)
-            || fetched
-                .is_some_and(|it| it.add_symbols(&mut symbols, &binary.build_id, elf.allowance()))
+            || debug.as_ref().map(|debug| symbols.add_all(debug)).is_some()
             || debug_files::add_embedded(&mut symbols, &elf).is_some();
         symbols.seal();
         Some(Self {
@@ -79,7 +100,9 @@ impl Module {
             cut_to: None,
             used_ns: 0,
             code: elf.segments().filter(|segment| segment.executable).take(SEGMENTS_MAX).collect(),
-            cfi,
+            dwarf: [&elf].into_iter().chain(&debug).find_map(|elf| DwarfFiles::of(elf, roots)),
+            go: go.map(Arc::new),
+            rules,
             symbols,
             sites: HashMap::default(),
             sites_size: 0,
@@ -87,7 +110,8 @@ impl Module {
     }
 
     pub fn size(&self) -> usize {
-        size_of::<Self>() + 4096 + self.cfi.size() + self.symbols.size() + self.sites_size
+        let tables = self.rules.size() + self.go.as_ref().map_or(0, |go| go.size());
+        size_of::<Self>() + 4096 + tables + self.symbols.size() + self.sites_size
     }
 
     /// The address, as the file counts them, of the code at `offset` in it.
@@ -104,55 +128,97 @@ impl Module {
         Some(start.wrapping_sub(offset).wrapping_add(segment.offset).wrapping_sub(segment.address))
     }
 
-    /// How to find the caller at `address`. `may_run` says whether so many bytes of unwind rules may
-    /// be run now. If not, there is no rule until it is asked for again.
-    pub fn rule(
-        &mut self,
-        address: u64,
-        may_run: impl FnOnce(u64) -> bool,
-    ) -> (Option<&Rule>, &Cfi) {
-        if self.sites_size > SITES_SIZE_MAX {
-            self.forget_sites();
-        }
-        let site = site_at(&mut self.sites, &mut self.sites_size, address);
-        if !site.is_rule_known
-            && may_run(*site.bytes_to_run.get_or_insert_with(|| self.cfi.rules_len(address)))
-        {
-            (site.rule, site.is_rule_known) = (self.cfi.rule(address), true);
-            self.sites_size += site.rule.as_ref().map_or(0, Rule::size);
-        }
-        (site.rule.as_ref(), &self.cfi)
+    pub fn has_rules(&self) -> bool {
+        !self.rules.is_empty()
     }
 
-    /// The function that holds `address`.
-    pub fn frame(&mut self, address: u64) -> &Arc<Frame> {
-        site_at(&mut self.sites, &mut self.sites_size, address).frame.get_or_insert_with(|| {
-            let start = self.cfi.function_start(address);
-            let frame = match self.symbols.find(address).or_else(|| self.symbols.find(start?)) {
-                Some((start, name)) => Frame::native(&self.binary, start, &name),
-                None => Frame::unnamed(&self.binary, start.unwrap_or(address), self.lacks_symbols),
-            };
-            self.sites_size += frame.name.len();
-            frame
+    fn site(&mut self, address: u64) -> &mut Site {
+        if self.sites_size > SITES_SIZE_MAX && !self.sites.contains_key(&address) {
+            self.forget_sites();
+        }
+        self.sites.entry(address).or_insert_with(|| {
+            self.sites_size += SITE_SIZE;
+            Site::default()
         })
     }
 
-    /// Takes the symbols that a debuginfod server has sent.
+    /// Go's tables, if they must be read before `address` can be unwound or named.
+    pub fn unread_go(&self, address: u64) -> Option<&Arc<go::Tables>> {
+        let is_unread = || self.sites.get(&address).is_none_or(|site| site.way.is_none());
+        self.go.as_ref().filter(|go| go.code.contains(&address) && is_unread())
+    }
+
+    /// `found` is `None` if the tables do not have `address`.
+    pub fn add_go_site(&mut self, address: u64, found: Option<go::Site>) {
+        let (start, calls, unwind) =
+            found.map_or_else(Default::default, |it| (it.function_start, it.calls, it.unwind));
+        let frames = calls.into_iter().enumerate().map(|(depth, go::Call { name, file, line })| {
+            let line = (!file.is_empty()).then(|| (printable(&file).into(), line));
+            let code = Code {
+                line,
+                is_inlined: depth > 0,
+                ..Code::at(&self.binary, start, Some(address))
+            };
+            Frame::new(&name, FrameKind::Native(code))
+        });
+        let frames: Box<[_]> = frames.collect();
+        let size = frames_size(&frames);
+        let site = self.site(address);
+        (site.frames, site.way) = (frames, Some(unwind.map_or(Way::Unknown, Way::Go)));
+        self.sites_size += size;
+    }
+
+    /// `may_run` says whether so many bytes of unwind rules may be run now. If not, the way is unknown
+    /// until it is asked for again.
+    pub fn way(&mut self, address: u64, may_run: impl FnOnce(u64) -> bool) -> &Way {
+        let Site { way, bytes_to_run, .. } = self.site(address);
+        if way.is_none() {
+            let bytes = bytes_to_run.to_owned().unwrap_or_else(|| self.rules.cost(address));
+            let may_run = self.unread_go(address).is_none() && may_run(bytes);
+            let rule = may_run.then(|| self.rules.rule(address));
+            let size = rule.iter().flatten().map(Rule::size).sum::<usize>();
+            let site = self.site(address);
+            (site.way, site.bytes_to_run) =
+                (rule.map(|it| it.map_or(Way::Unknown, Way::Rule)), Some(bytes));
+            self.sites_size += size;
+        }
+        self.site(address).way.as_ref().unwrap_or(&Way::Unknown)
+    }
+
+    /// The function that holds `address`, and for Go then those that were inlined there.
+    pub fn frames(&mut self, address: u64) -> &[Arc<Frame>] {
+        if self.site(address).frames.is_empty() {
+            let frame = self.name(address, Some(address));
+            self.sites_size += frame.size();
+            self.site(address).frames = [frame].into();
+        }
+        &self.site(address).frames
+    }
+
+    /// The function that holds `address`, as a frame that was `sampled` there.
+    pub fn name(&self, address: u64, sampled: Option<u64>) -> Arc<Frame> {
+        let start = self.rules.function(address).map(|function| function.start);
+        let code = |start| Code::at(&self.binary, start, sampled);
+        match self.symbols.find(address).or_else(|| self.symbols.find(start?)) {
+            Some((start, name)) => Frame::new(&name, FrameKind::Native(code(start))),
+            None => Frame::unnamed(Code {
+                stripped: self.lacks_symbols,
+                ..code(start.unwrap_or(address))
+            }),
+        }
+    }
+
+    /// Takes the symbols and the DWARF that a debuginfod server has sent.
     pub fn add_fetched(&mut self, fetched: &Cache, allowance: usize) {
-        let build_id = &self.binary.build_id;
-        self.lacks_symbols &= !fetched.add_symbols(&mut self.symbols, build_id, allowance);
+        let source = fetched.open(&self.binary.build_id, allowance);
+        let Some(debug) = source.as_ref().and_then(Elf::parse) else { return };
+        self.symbols.add_all(&debug);
         self.symbols.seal();
+        (self.lacks_symbols, self.dwarf) = (false, DwarfFiles::of(&debug, &[]));
         self.forget_sites();
     }
 
     pub fn forget_sites(&mut self) {
         (self.sites, self.sites_size) = Default::default();
     }
-}
-
-fn site_at<'a>(sites: &'a mut HashMap<u64, Site>, size: &mut usize, address: u64) -> &'a mut Site {
-    sites.entry(address).or_insert_with(|| {
-        *size += SITE_SIZE;
-        Site::default()
-    })
 }

@@ -1,15 +1,20 @@
 //! Finds the file behind a mapping, and keeps a bounded set of the modules that were read.
 
 use super::{
+    debug_files::DwarfFiles,
     debuginfod::Debuginfod,
     elf::Source,
     module::{Detect, Module},
 };
 use crate::{
-    model::{Limit, SECOND_NS},
+    model::{
+        Limit, SECOND_NS,
+        allowance::{Allowance, Rate},
+    },
     profile::{
         budget::Budget,
         mapping::{Backing, Inode, MappedFile, Mapping, Version},
+        model::{Binary, Code, Frame},
         procs::{FILE_PATIENCE, Process, Procs},
     },
     source::{
@@ -35,6 +40,10 @@ const ROOM_NEEDED: usize = 1 << 20;
 const BLOCKED_IN_DEVICE_MAX: usize = 4;
 const VDSO_MAX: usize = 1 << 20;
 const LATELY_NS: u64 = 2 * SECOND_NS;
+/// A file that is held open keeps its file system busy, and its space if it is deleted.
+const HELD_IDLE_NS: u64 = 30 * SECOND_NS;
+/// Nanoseconds that go to reading Go's tables. An instruction takes about 40,000.
+const GO_RATE: Rate = (4 * SECOND_NS, SECOND_NS / 4);
 const MODULES_MAX: usize = 512;
 const SIGHTINGS_MAX: usize = 512;
 
@@ -56,6 +65,7 @@ pub struct Modules {
     modules: HashMap<Version, Option<Box<Module>>>,
     sightings: HashMap<Inode, Sighting>,
     files: FileWorker<Inode>,
+    go_reading: Allowance,
     budget: Budget,
     detect: Detect,
     /// How many times a file could not be found, or there was no room for it.
@@ -67,8 +77,8 @@ pub struct Modules {
 impl Modules {
     pub fn new(budget: Budget, detect: Detect) -> Self {
         let (debuginfod, files) = (Debuginfod::from_environment(), FileWorker::new(FILE_PATIENCE));
-        let (modules, sightings, misses, cut_uses) = Default::default();
-        Self { debuginfod, modules, sightings, files, budget, detect, misses, cut_uses }
+        let (modules, sightings, go_reading, misses, cut_uses) = Default::default();
+        Self { debuginfod, modules, sightings, files, go_reading, budget, detect, misses, cut_uses }
     }
 
     fn all(&mut self) -> impl Iterator<Item = &mut Module> {
@@ -77,6 +87,11 @@ impl Modules {
 
     fn size(&mut self) -> usize {
         self.all().map(|module| module.size()).sum()
+    }
+
+    /// Whatever its generation, which procfs does not give.
+    pub fn has_seen(&self, (device, inode, generation): Inode) -> bool {
+        [generation, 0].iter().any(|it| self.sightings.contains_key(&(device, inode, *it)))
     }
 
     pub fn has_blocked_reads(&mut self) -> bool {
@@ -91,9 +106,34 @@ impl Modules {
         }
     }
 
-    /// One that [`Self::get`] has returned, unless it has had to make room since.
-    pub fn kept(&mut self, version: Version) -> Option<&mut Module> {
-        self.modules.get_mut(&version)?.as_deref_mut()
+    /// A frame for `code`, from the symbols that its binary has by now.
+    pub fn rename(&mut self, code: &Code) -> Option<Arc<Frame>> {
+        let module =
+            self.all().find(|module| module.binary == code.binary && !module.lacks_symbols)?;
+        Some(module.name(code.address.unwrap_or(code.start), code.address))
+    }
+
+    /// Two builds with no id can have had one path, and then neither is taken.
+    pub fn dwarf_of(&mut self, binary: &Binary) -> Option<DwarfFiles> {
+        let mut same = self.all().filter(|module| *module.binary == *binary);
+        let files = same.next()?.dwarf.clone();
+        files.filter(|_| !binary.build_id.is_empty() || same.next().is_none())
+    }
+
+    /// One that [`Self::get`] has returned, ready for `address`, unless it has had to make room since.
+    pub fn at(&mut self, version: Version, address: u64) -> Option<&mut Module> {
+        let go = self.modules.get(&version)?.as_ref()?.unread_go(address).cloned();
+        let site = go.and_then(|go| {
+            let (began_ns, inode) = (now_ns(), version.inode());
+            let may_read = Limit::ProfileBinary.allows(self.go_reading.left(GO_RATE, began_ns) > 0);
+            (may_read && !self.is_blocked(inode)).then_some(())?;
+            let site = self.files.run(inode, move || go.site(address));
+            self.go_reading.spent += now_ns() - began_ns;
+            site
+        });
+        let module = self.modules.get_mut(&version)?.as_deref_mut()?;
+        site.into_iter().for_each(|site| module.add_go_site(address, site));
+        Some(module)
     }
 
     /// Reads it if it is new.
@@ -226,7 +266,14 @@ impl Modules {
         Some(())
     }
 
-    pub fn release_idle_files(&mut self, time_ns: u64) {
+    /// With `are_awaited`, a profile will still want the lines of binaries that are out of use.
+    pub fn release_idle_files(&mut self, time_ns: u64, are_awaited: bool) {
+        let holds_idle_file = |module: &Module| {
+            (module.go.is_some() || module.dwarf.is_some())
+                && module.used_ns + HELD_IDLE_NS < time_ns
+        };
+        self.modules
+            .retain(|_, module| are_awaited || !module.as_deref().is_some_and(holds_idle_file));
         let idle = self.sightings.values_mut().filter(|it| it.seen_ns + LATELY_NS < time_ns);
         idle.for_each(|sighting| sighting.file = None);
     }
@@ -283,7 +330,7 @@ fn find(
     through_relative.or_else(|| under(procs.host_root()))
 }
 
-/// Every 64-bit process has the same one.
+/// Every 64-bit process has the same one. A 32-bit process has another.
 pub fn own_vdso() -> Option<Vec<u8>> {
     let maps = fs::read_to_string("/proc/self/maps").ok()?;
     let range = maps.lines().find(|line| line.ends_with("[vdso]"))?.split(' ').next()?;

@@ -13,6 +13,16 @@ mod arch {
     /// Where a call leaves its return address.
     pub const RETURN_IS_PUSHED: bool = true;
 
+    /// Our numbers for the registers of 32-bit code, by its own.
+    pub const OF_32_BIT: [u16; 9] = [0, 2, 1, 3, SP, FP, 4, 5, RETURN];
+    /// From the end of a signal handler's frame to these saved registers: `ucontext_t`.
+    pub const IN_SIGNAL_CONTEXT: [(u16, i64); 3] = [(FP, 120), (SP, 160), (RETURN, 168)];
+
+    /// By its code segment.
+    pub fn is_32_bit(saved: &[u64]) -> bool {
+        saved[17] as u16 == 0x23
+    }
+
     /// Whether these are the registers of a task that `clone` has just made. It has a stack with
     /// nothing on it, so glibc gives the next instructions no unwind rules.
     pub fn is_newborn(saved: &[u64]) -> bool {
@@ -38,48 +48,61 @@ mod arch {
     pub const CODE_ADDRESS_MASK: u64 = (1 << 48) - 1;
     pub const RETURN_IS_PUSHED: bool = false;
 
+    pub const OF_32_BIT: [u16; 0] = [];
+    /// A `siginfo_t` comes first here.
+    pub const IN_SIGNAL_CONTEXT: [(u16, i64); 3] = [(FP, 544), (SP, 560), (RETURN, 568)];
+
+    pub fn is_32_bit(_: &[u64]) -> bool {
+        false
+    }
+
     pub fn is_newborn(_: &[u64]) -> bool {
         false
     }
 }
 
-pub use arch::{FP, RETURN, RETURN_IS_PUSHED, SP, is_newborn};
+pub use arch::{FP, IN_SIGNAL_CONTEXT, OF_32_BIT, RETURN, RETURN_IS_PUSHED, SP, is_newborn};
 
 pub const COUNT: usize = arch::SAVED_AT.len();
 
 #[derive(Clone, Copy)]
-pub struct Registers([u64; COUNT]);
+pub struct Registers {
+    values: [u64; COUNT],
+    /// Bytes in an address.
+    pub word_len: u8,
+}
 
 impl Registers {
     pub fn from_saved(saved: &[u64; REGISTERS_MAX]) -> Self {
-        Self(arch::SAVED_AT.map(|word| saved[word]))
+        let word_len = if arch::is_32_bit(saved) { 4 } else { 8 };
+        Self { values: arch::SAVED_AT.map(|word| saved[word]), word_len }
     }
 
     pub fn get(&self, register: u16) -> Option<u64> {
-        self.0.get(usize::from(register)).copied()
+        self.values.get(usize::from(register)).copied()
     }
 
     pub fn set(&mut self, register: u16, value: u64) {
-        if let Some(slot) = self.0.get_mut(usize::from(register)) {
+        if let Some(slot) = self.values.get_mut(usize::from(register)) {
             *slot = value;
         }
     }
 
     pub fn pc(&self) -> u64 {
-        self.0[COUNT - 1]
+        self.values[COUNT - 1]
     }
 
     pub fn sp(&self) -> u64 {
-        self.0[usize::from(SP)]
+        self.values[usize::from(SP)]
     }
 
     pub fn fp(&self) -> u64 {
-        self.0[usize::from(FP)]
+        self.values[usize::from(FP)]
     }
 
     /// Goes on at `address` with the stack at `sp`, as a return would.
     pub fn returned(mut self, address: u64, sp: u64) -> Self {
-        self.0[COUNT - 1] = address & arch::CODE_ADDRESS_MASK;
+        self.values[COUNT - 1] = address & arch::CODE_ADDRESS_MASK;
         self.set(SP, sp);
         self
     }

@@ -2,7 +2,7 @@
 
 use super::elf::{Elf, Symbol};
 use crate::model::Limit;
-use std::borrow::Cow;
+use std::{borrow::Cow, ops::Range};
 
 struct Entry {
     address: u64,
@@ -18,12 +18,15 @@ pub struct Symbols {
     entries: Vec<Entry>,
     names: Vec<u8>,
     max_size: usize,
+    /// Code that has its names from elsewhere.
+    pub skipped: Range<u64>,
 }
 
 impl Symbols {
     pub fn new(max_size: usize) -> Self {
         // An entry has 32 bits for the place of its name.
-        Self { entries: Vec::new(), names: Vec::new(), max_size: max_size.min(u32::MAX as usize) }
+        let max_size = max_size.min(u32::MAX as usize);
+        Self { entries: Vec::new(), names: Vec::new(), max_size, skipped: 0..0 }
     }
 
     /// Leaves it out if there is no room.
@@ -49,7 +52,8 @@ impl Symbols {
 
     /// Adds none if they do not all fit. Names can overlap in a file, so they may far outgrow it.
     pub fn add_all(&mut self, elf: &Elf) {
-        let functions = elf.functions();
+        let skipped = self.skipped.clone();
+        let functions = elf.symbols().filter(|it| it.is_code && !skipped.contains(&it.address));
         let (mut count, mut names) = (0, 0);
         let fits = functions.clone().all(|symbol| {
             (count, names) = (count + 1, names + symbol.name.len());
@@ -84,7 +88,7 @@ impl Symbols {
     }
 }
 
-fn demangle(name: &[u8]) -> Cow<'_, str> {
+pub fn demangle(name: &[u8]) -> Cow<'_, str> {
     let Ok(name) = str::from_utf8(name) else { return String::from_utf8_lossy(name) };
     let name = name.split_once("@@").or(name.split_once("@GLIBC")).map_or(name, |parts| parts.0);
     if !name.starts_with("_Z") && !name.starts_with("_R") {
@@ -136,7 +140,7 @@ mod tests {
         let mut symbols = Symbols::new(4096);
         for (name, address, size) in [("__libc_f", 16, 8), ("f", 16, 8), ("label", 32, 0)] {
             let name = name.as_bytes();
-            symbols.add(&Symbol { name, address, size, is_local: false });
+            symbols.add(&Symbol { name, address, size, is_local: false, is_code: true });
         }
         symbols.seal();
         let names = [15, 23, 24, 32, 33].map(|address| symbols.find(address).map(|found| found.1));

@@ -77,7 +77,7 @@ fn confine(budget: Budget) -> Result<()> {
     lower(Resource::Data, budget.0 as u64).context("the helper cannot limit its memory")?;
     // A core dump would hold copies of other processes' stacks.
     lower(Resource::Core, 0)?;
-    // It holds a descriptor for each CPU, perf map and Ruby process.
+    // It holds a descriptor for each CPU, perf map and Ruby process, and for some binaries.
     let _ = lower(Resource::Nofile, 1 << 16);
     rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
     // If the kernel must kill one of the two for memory, let it be the one without the counters.
@@ -127,6 +127,17 @@ fn work(setup: &Setup, input: BufReader<UnixStream>, outbox: &Outbox) -> Result<
                     report(&mut session, outbox)?;
                     outbox.reply(call, reply)?;
                 }
+                ToHelper::Call(call, Request::AddLines { capture, may_wait }) => {
+                    let is_done = session.add_lines(capture, may_wait);
+                    outbox.reply(
+                        call,
+                        if is_done {
+                            finished(&session, capture)
+                        } else {
+                            Ok(Reply::AwaitingLines)
+                        },
+                    )?;
+                }
                 ToHelper::Call(call, Request::Render { capture, format, with_roots }) => {
                     let (profile, max_size) = session.profile(capture)?;
                     let profile =
@@ -165,6 +176,10 @@ fn finish(session: &mut Session, capture: u64, ended_ns: u64, may_guess: bool) -
     if !session.finish(capture, ended_ns, may_guess) {
         return Ok(Reply::AwaitingNames);
     }
+    finished(session, capture)
+}
+
+fn finished(session: &Session, capture: u64) -> Result<Reply> {
     let (is_fetching, (profile, _)) = (session.is_fetching(), session.profile(capture)?);
     let (started, ticks, notes) = (profile.started, profile.ticks(), profile.notes.clone());
     Ok(Reply::Finished { started, ticks, notes, is_fetching })

@@ -87,6 +87,11 @@ pub enum Request {
         ended_ns: u64,
         may_guess: bool,
     },
+    /// After the last `Finish`, and again while the reply is `AwaitingLines`.
+    AddLines {
+        capture: u64,
+        may_wait: bool,
+    },
     Render {
         capture: u64,
         format: Format,
@@ -103,6 +108,7 @@ pub enum Reply {
     Started,
     /// To a `Finish` that may not guess: some samples are waiting for their names.
     AwaitingNames,
+    AwaitingLines,
     Finished {
         started: SystemTime,
         ticks: u64,

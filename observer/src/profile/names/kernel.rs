@@ -60,5 +60,11 @@ fn parse(line: &str) -> Option<Symbol<'_>> {
     // Every function has a second symbol for the padding before it.
     let is_code = matches!(kind, "t" | "T" | "w" | "W") && !name.starts_with("__pfx_");
     let name = name.as_bytes();
-    is_code.then_some(Symbol { name, address, size: FUNCTION_SIZE_MAX, is_local: kind == "t" })
+    is_code.then_some(Symbol {
+        name,
+        address,
+        size: FUNCTION_SIZE_MAX,
+        is_local: kind == "t",
+        is_code: true,
+    })
 }

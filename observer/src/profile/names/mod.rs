@@ -10,9 +10,9 @@ pub use perf_map_file::parse as parse_perf_map_line;
 use crate::profile::{
     binaries::Modules,
     budget::Budget,
-    model::{Binary, Frame, printable},
+    model::{Binary, Code, Frame, FrameKind, Profile, printable},
     procs::Procs,
-    unwind::Location,
+    unwind::{Location, Space},
 };
 use kernel::Kernel;
 use observer_common::Sample;
@@ -22,6 +22,10 @@ use std::sync::{Arc, LazyLock};
 static SIGNAL: LazyLock<Arc<Frame>> = LazyLock::new(|| Frame::marker("[signal]"));
 /// In a module that had to make room for the others of the same stack.
 static EVICTED: LazyLock<Arc<Frame>> = LazyLock::new(|| Frame::marker("[unknown]"));
+
+static VDSO: LazyLock<Arc<Frame>> = LazyLock::new(|| Frame::marker("[vdso]"));
+/// In a stack with more frames, inlined ones are left out.
+const INLINED_UP_TO: usize = 2048;
 
 pub struct Names {
     procs: Procs,
@@ -39,25 +43,42 @@ impl Names {
     pub fn add_user(
         &mut self,
         modules: &mut Modules,
-        sample: &Sample,
+        (sample, space): (&Sample, &Space),
         location: &Location,
         frames: &mut Vec<Arc<Frame>>,
     ) {
-        frames.push(match location {
-            Location::Module(version, address) => {
-                modules.kept(*version).map_or(&*EVICTED, |module| module.frame(*address)).clone()
-            }
+        let frame = match location {
+            &Location::Module(version, address) => match modules.at(version, address) {
+                Some(module) => {
+                    let most = INLINED_UP_TO.saturating_sub(frames.len()).max(1);
+                    return frames.extend(module.frames(address).iter().take(most).cloned());
+                }
+                None => EVICTED.clone(),
+            },
             Location::UnreadFile(file) => {
                 let name = file.path.file_name().unwrap_or_default().to_string_lossy();
                 let binary = Binary { path: printable(&name), build_id: String::new() };
-                Frame::native(&Arc::new(binary), 0, &format!("[{name}]"))
+                Frame::new(
+                    &format!("[{name}]"),
+                    FrameKind::Native(Code::at(&binary.into(), 0, None)),
+                )
             }
             Location::Generated(address) => {
-                let process = (sample.key, sample.image);
-                self.perf_maps.frame(&self.procs, process, sample.time_ns, *address)
+                self.perf_maps.frame(&self.procs, sample, space.mappings(), *address)
             }
+            Location::Vdso => VDSO.clone(),
             Location::Signal => SIGNAL.clone(),
-        });
+        };
+        frames.push(frame);
+    }
+
+    /// Once a profile has its last sample: a perf map may have been written since the first.
+    pub fn name_generated(&mut self, profile: &mut Profile) {
+        self.perf_maps.name_the_rest(&self.procs, profile);
+    }
+
+    pub fn release_idle_files(&mut self, time_ns: u64) {
+        self.perf_maps.expire(time_ns);
     }
 
     /// Appends the frames of a kernel stack, outermost first. `addresses` are innermost first.

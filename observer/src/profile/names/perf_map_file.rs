@@ -3,17 +3,14 @@
 //! A map can grow to gigabytes, and a later line overrides an earlier one. So it is searched from
 //! its end, a block at a time, and all that is kept of a block is a hint of the addresses in it.
 
-use crate::{
-    model::Limit,
-    profile::model::{Frame, FrameKind},
-    source::files::Located,
-};
+use crate::{model::Limit, source::files::Located};
 use foldhash::HashMap;
 use std::{
     fs::File,
     ops::Range,
     os::unix::fs::{FileExt, MetadataExt},
     sync::Arc,
+    time::SystemTime,
 };
 
 /// A block holds the lines that start within so many bytes of the file.
@@ -58,7 +55,7 @@ impl Hint {
 }
 
 pub enum Search {
-    Found(Arc<Frame>),
+    Found(String),
     Absent,
     /// A block must be read, and that was not allowed.
     NeedsRead,
@@ -70,6 +67,7 @@ pub struct MapFile {
     /// Device and inode number.
     id: (u64, u64),
     pub len: u64,
+    modified: Option<SystemTime>,
     /// The last bytes before `len`. If they change, the file was rewritten, and has not just grown.
     tail: [u8; 64],
     /// By the number of the block.
@@ -79,7 +77,7 @@ pub struct MapFile {
 impl MapFile {
     pub fn open(found: &Located) -> Option<Self> {
         let (file, id) = (found.open().ok()?, (found.metadata.dev(), found.metadata.ino()));
-        Some(Self { file, id, len: 0, tail: [0; _], hints: HashMap::default() })
+        Some(Self { file, id, len: 0, modified: None, tail: [0; _], hints: HashMap::default() })
     }
 
     pub fn is(&self, found: &Located) -> bool {
@@ -98,8 +96,12 @@ impl MapFile {
 
     /// Takes up what has been written since the last call. Says whether earlier answers still hold.
     pub fn refresh(&mut self) -> bool {
-        let len = self.file.metadata().map_or(self.len, |metadata| metadata.len());
-        let has_only_grown = len >= self.len && self.tail_before(self.len) == self.tail;
+        let now = self.file.metadata().map(|metadata| (metadata.len(), metadata.modified().ok()));
+        let (len, modified) = now.unwrap_or((self.len, self.modified));
+        let is_untouched =
+            (len, modified) == (self.len, std::mem::replace(&mut self.modified, modified));
+        let has_only_grown =
+            (is_untouched || len > self.len) && self.tail_before(self.len) == self.tail;
         if len != self.len || !has_only_grown {
             let unchanged = if has_only_grown { first_block_past(self.len) } else { 0 };
             let searched = len.saturating_sub(SEARCHED_MAX) / BLOCK_BYTES;
@@ -131,21 +133,63 @@ impl MapFile {
                 return Search::NeedsRead;
             }
             *allowance = left;
-            if !is_skipped && let Some(frame) = self.search_block(block, address) {
-                return Search::Found(frame);
+            let mut found = None;
+            if !is_skipped {
+                self.read_block(block, |code, name| {
+                    found = code.contains(&address).then(|| text(name)).or(found.take());
+                });
+            }
+            if let Some(name) = found {
+                return Search::Found(name);
             }
         }
         Limit::ProfilePerfMaps.allows(wanted >= reach / BLOCK_BYTES);
         Search::Absent
     }
 
-    fn search_block(&mut self, block: u64, address: u64) -> Option<Arc<Frame>> {
+    /// The same for many addresses, which are in order, in one pass.
+    pub fn search_all(
+        &mut self,
+        addresses: &[u64],
+        searched_len: u64,
+        allowance: &mut u64,
+    ) -> Vec<Option<Arc<str>>> {
+        let (mut names, mut blocks) = (vec![None; addresses.len()], vec![0; addresses.len()]);
+        let first =
+            first_block_past(searched_len).max(self.len.saturating_sub(SEARCHED_MAX) / BLOCK_BYTES);
+        for block in (first..self.len.div_ceil(BLOCK_BYTES)).rev() {
+            if !Limit::ProfilePerfMaps.allows(*allowance >= BLOCK_BYTES) {
+                break;
+            }
+            *allowance -= BLOCK_BYTES;
+            self.read_block(block, |code, name| {
+                let [start, end] =
+                    [code.start, code.end].map(|at| addresses.partition_point(|it| *it < at));
+                let (mut shared, end) = (None::<Arc<str>>, end.min(start + *allowance as usize));
+                *allowance -= (end - start) as u64;
+                for at in start..end {
+                    if blocks[at] <= block {
+                        (names[at], blocks[at]) = (
+                            Some(shared.get_or_insert_with(|| Arc::from(text(name))).clone()),
+                            block,
+                        );
+                    }
+                }
+            });
+        }
+        names
+    }
+
+    /// Hands over the code and the name of each of its lines, in order.
+    fn read_block(&mut self, block: u64, mut take: impl FnMut(Range<u64>, &[u8])) {
         // From the byte before it, which says whether a line starts at its first.
         let (start, next) = ((block * BLOCK_BYTES).saturating_sub(1), (block + 1) * BLOCK_BYTES);
         let end = self.len.min(next + LINE_MAX);
         let mut text = vec![0; (end - start) as usize];
-        self.file.read_exact_at(&mut text, start).ok()?;
-        let (mut hint, mut found, mut at) = (Hint::EMPTY, None, start);
+        if self.file.read_exact_at(&mut text, start).is_err() {
+            return;
+        }
+        let (mut hint, mut at) = (Hint::EMPTY, start);
         for line in text.split_inclusive(|byte| *byte == b'\n') {
             let is_own = at < next && (at > start || block == 0);
             at += line.len() as u64;
@@ -156,14 +200,15 @@ impl MapFile {
                 && let Some((code, name)) = parse(line)
             {
                 hint.add(&code);
-                if code.contains(&address) {
-                    found = Some(name);
-                }
+                take(code, name);
             }
         }
         self.hints.insert(block, hint.into());
-        Some(Frame::new(&String::from_utf8_lossy(found?), FrameKind::Generated))
     }
+}
+
+fn text(name: &[u8]) -> String {
+    String::from_utf8_lossy(name).into()
 }
 
 /// The first block that can have changed since the file had `len` bytes.
@@ -191,7 +236,7 @@ mod tests {
 
     fn name(map: &mut MapFile, address: u64, searched_len: u64) -> Option<String> {
         match map.search(address, searched_len, true, &mut { u64::MAX }) {
-            Search::Found(frame) => Some(frame.name.split('.').next()?.to_owned()),
+            Search::Found(name) => Some(name.split('.').next()?.to_owned()),
             _ => None,
         }
     }
@@ -221,9 +266,12 @@ mod tests {
             let early: Vec<_> = (0..260).map(|unit| name(&mut map, unit * UNIT, 0)).collect();
             file.write_all(rest.as_bytes()).unwrap();
             prop_assert!(map.refresh());
+            let addresses = Vec::from_iter((0..260).map(|unit| unit * UNIT));
+            let at_once = map.search_all(&addresses, 0, &mut (1 << 30));
             for (unit, early) in (0..).zip(early) {
                 let last = lines.iter().rposition(|(start, len, _)| (*start..start + len).contains(&unit));
                 let found = name(&mut map, unit * UNIT, first.len() as u64).or(early);
+                prop_assert_eq!(found.as_deref(), at_once[unit as usize].as_ref().and_then(|it| it.split('.').next()));
                 prop_assert_eq!(found, last.map(|at| format!("f{at}")));
             }
         }

@@ -1,7 +1,7 @@
 //! A searchable flamegraph, as SVG.
 
 use super::{TooLarge, folded, within};
-use crate::profile::model::{FrameKind, Profile};
+use crate::profile::model::Profile;
 use anyhow::Result;
 use foldhash::HashMap;
 use inferno::flamegraph::{Options, TextTruncateDirection, from_lines};
@@ -73,8 +73,8 @@ fn hottest_lines(profile: &Profile) -> HashMap<(&str, &str), (u64, u32)> {
     let mut lines = HashMap::<_, u64>::default();
     for (stack, ticks) in profile.stacks() {
         for frame in stack.frames.iter() {
-            if let FrameKind::Source { file, line } = &frame.kind {
-                *lines.entry((frame.name.as_str(), file.as_str(), *line)).or_default() += ticks;
+            if let Some((file, line)) = frame.source() {
+                *lines.entry((frame.name.as_str(), file, line)).or_default() += ticks;
             }
         }
     }

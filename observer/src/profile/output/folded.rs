@@ -49,14 +49,11 @@ pub fn counts(profile: &Profile, choose: impl Fn(&str, &str, u32) -> u32) -> BTr
 
 fn text(frame: &Frame, choose: impl Fn(&str, &str, u32) -> u32) -> String {
     let name = &frame.name;
-    match &frame.kind {
-        FrameKind::Kernel => format!("{name}_[k]"),
-        FrameKind::Source { file, .. } if file.is_empty() => name.clone(),
-        FrameKind::Source { file, line } => match choose(name, file, *line) {
-            0 => format!("{name} ({file})"),
-            line => format!("{name} ({file}:{line})"),
-        },
-        _ => name.clone(),
+    match frame.source().map(|(file, line)| (file, choose(name, file, line))) {
+        Some((file, 0)) => format!("{name} ({file})"),
+        Some((file, line)) => format!("{name} ({file}:{line})"),
+        None if frame.kind == FrameKind::Kernel => format!("{name}_[k]"),
+        None => name.clone(),
     }
 }
 

@@ -9,7 +9,7 @@ mod summary;
 pub use differential::Comparison;
 pub use summary::summary;
 
-use super::model::Profile;
+use super::model::{Detail, Profile};
 use crate::model::Limit;
 use anyhow::{Context, Result, ensure};
 use flate2::{Compression, bufread::GzDecoder, write::GzEncoder};
@@ -18,6 +18,9 @@ use std::{
     io::{self, BufWriter, Write},
     path::Path,
 };
+
+const REDUCED: &str = "to fit this file, each native frame has the address of its function, and not of \
+    the instruction that was sampled: take a shorter profile";
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Format {
@@ -55,14 +58,19 @@ impl Format {
         Self::ALL.into_iter().find(|format| name.ends_with(format.extension().as_bytes()))
     }
 
-    /// Returns gzip. To keep the file within `max_size`, and the work within `max_memory`, the
-    /// rarest stacks are counted as `[other]`.
+    /// Returns gzip. To keep the file within `max_size`, and the work within `max_memory`,
+    /// native frames lose their addresses and then their lines, and then the rarest stacks are counted
+    /// as `[other]`.
     pub fn render(
         self,
         mut profile: Profile,
         max_size: usize,
         max_memory: usize,
     ) -> Result<Vec<u8>> {
+        let mut details = [Detail::Lines, Detail::Functions].into_iter();
+        if self != Self::Pprof {
+            details.next().map(|lines| profile.reduce_to(lines));
+        }
         loop {
             let mut output = BufWriter::new(Gzip::new(self, max_size));
             let written = match self {
@@ -77,6 +85,10 @@ impl Format {
                 gzip.shrink_to_fit();
                 return Ok(gzip);
             };
+            if details.any(|detail| profile.reduce_to(detail)) {
+                profile.notes.insert(REDUCED.into());
+                continue;
+            }
             let stacks = profile.stacks().len();
             ensure!(stacks > 1, "a single stack is larger than max_size: raise it");
             Limit::ProfileOutput.hit();

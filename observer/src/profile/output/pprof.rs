@@ -8,7 +8,7 @@ use crate::{
 use anyhow::Result;
 use foldhash::{HashMap, HashSet};
 use prost::Message;
-use std::{io::Write, time::UNIX_EPOCH};
+use std::{io::Write, sync::Arc, time::UNIX_EPOCH};
 
 /// Pyroscope refuses a profile with more samples, or more bytes before compression.
 const SAMPLES_MAX: usize = 16_000;
@@ -55,7 +55,7 @@ struct Builder<'a> {
     strings: HashMap<String, i64>,
     mappings: HashMap<(&'a str, &'a str), u64>,
     functions: HashMap<(i64, i64), u64>,
-    locations: HashMap<&'a Frame, u64>,
+    locations: HashMap<&'a [Arc<Frame>], u64>,
 }
 
 impl<'a> Builder<'a> {
@@ -66,7 +66,10 @@ impl<'a> Builder<'a> {
         let mut stacks: Vec<_> = profile.stacks().collect();
         stacks.sort_unstable_by_key(|(_, ticks)| std::cmp::Reverse(*ticks));
         for (stack, ticks) in stacks {
-            let mut location_id: Vec<_> = stack.frames.iter().map(|f| self.location(f)).collect();
+            let is_inlined =
+                |frame: &Frame| matches!(&frame.kind, FrameKind::Native(code) if code.is_inlined);
+            let places = stack.frames.chunk_by(|_, next| is_inlined(next));
+            let mut location_id: Vec<_> = places.map(|frames| self.location(frames)).collect();
             location_id.reverse();
             let label = pairs(&stack.labels).filter(|(_, value)| !value.is_empty());
             let label = label
@@ -111,41 +114,43 @@ impl<'a> Builder<'a> {
         let id = self.mappings.len() as u64 + 1;
         self.mappings.insert((path, build_id), id);
         let (filename, build_id) = (self.string(path), self.string(build_id));
+        // pprof takes addresses as they are only for these bounds.
         let mapping =
-            Mapping { id, memory_limit: 1 << 48, filename, build_id, has_functions: true };
+            Mapping { id, memory_limit: u64::MAX, filename, build_id, has_functions: true };
         self.message.mapping.push(mapping);
         id
     }
 
-    fn location(&mut self, frame: &'a Frame) -> u64 {
-        if let Some(id) = self.locations.get(frame) {
+    /// `frames` are a function, and those that were inlined in it there.
+    fn location(&mut self, frames: &'a [Arc<Frame>]) -> u64 {
+        if let Some(id) = self.locations.get(frames) {
             return *id;
         }
         let id = self.locations.len() as u64 + 1;
-        self.locations.insert(frame, id);
-        let (mut address, mut file, mut line) = (0, "", 0);
-        let mapping_id = match &frame.kind {
-            FrameKind::Native { binary, address: start, .. } => {
-                let Binary { path, build_id } = &**binary;
-                address = *start;
-                self.mapping(path, build_id)
+        self.locations.insert(frames, id);
+        let (mapping_id, address) = match &frames[0].kind {
+            FrameKind::Native(code) => {
+                let Binary { path, build_id } = &*code.binary;
+                (self.mapping(path, build_id), code.address.unwrap_or(code.start))
             }
-            FrameKind::Kernel => self.mapping("[kernel.kallsyms]", ""),
-            FrameKind::Source { file: source, line: number } => {
-                (file, line) = (source, i64::from(*number));
-                self.mapping("[interpreted]", "")
-            }
-            FrameKind::Generated | FrameKind::Marker => self.mapping("[generated]", ""),
+            FrameKind::Kernel => (self.mapping("[kernel.kallsyms]", ""), 0),
+            FrameKind::Source { .. } => (self.mapping("[interpreted]", ""), 0),
+            FrameKind::Generated { .. } | FrameKind::Marker => (self.mapping("[generated]", ""), 0),
         };
+        let line = frames.iter().rev().map(|frame| self.line(frame)).collect();
+        self.message.location.push(Location { id, mapping_id, address, line });
+        id
+    }
+
+    fn line(&mut self, frame: &Frame) -> Line {
+        let (file, line) = frame.source().unwrap_or_default();
         let (name, filename) = (self.string(&frame.name), self.string(file));
         let function_id = *self.functions.entry((name, filename)).or_insert_with(|| {
             let id = self.message.function.len() as u64 + 1;
             self.message.function.push(Function { id, name, filename });
             id
         });
-        let line = vec![Line { function_id, line }];
-        self.message.location.push(Location { id, mapping_id, address, line });
-        id
+        Line { function_id, line: line.into() }
     }
 }
 

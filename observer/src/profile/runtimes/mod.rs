@@ -2,12 +2,13 @@
 //!
 //! Each is a folder here, and a line in [`LANGUAGES`]. `docs/architecture.md` says how to add one.
 
+mod python;
 mod ruby;
 mod runtime;
 
+pub use runtime::{Entry, Loaded, Native, Runtime};
 #[cfg(any(test, fuzzing))]
-pub use ruby::fuzz::parse_ruby_heap;
-pub use runtime::{Entry, Runtime};
+pub use {python::parse_python_code, ruby::fuzz::parse_ruby_heap};
 
 use crate::{
     model::ProfileCounts,
@@ -16,7 +17,6 @@ use crate::{
         budget::Budget,
         procs::Procs,
         sampler::{Maps, Tick},
-        unwind::Step,
     },
 };
 use anyhow::Result;
@@ -24,14 +24,15 @@ use observer_common::Image;
 use runtime::{Fallback, Language};
 use std::collections::BTreeSet;
 
-const LANGUAGES: &[Language] = &[ruby::LANGUAGE];
+const LANGUAGES: &[Language] = &[ruby::LANGUAGE, python::LANGUAGE];
 const NOTES_MAX: usize = 16;
 
-/// Whether a library or an executable is worth opening before a sample falls in it.
-pub fn may_hold_interpreter(path: &[u8]) -> bool {
+/// Whether a library or an executable is worth opening before a sample falls in it. `is_known` says
+/// that some process has had it opened.
+pub fn may_hold_interpreter(path: &[u8], is_known: bool) -> bool {
     let name = path.rsplit(|byte| *byte == b'/').next().unwrap_or_default();
-    let mut prefixes = LANGUAGES.iter().flat_map(|language| language.file_prefixes);
-    prefixes.any(|prefix| name.starts_with(prefix.as_bytes()))
+    let languages = LANGUAGES.iter().filter(|language| !(language.knows_programs && is_known));
+    languages.flat_map(|it| it.file_prefixes).any(|prefix| name.starts_with(prefix.as_bytes()))
 }
 
 pub fn detect(elf: &Elf) -> Option<Interpreter> {
@@ -57,8 +58,13 @@ impl Runtimes {
     }
 
     /// See [`Runtime::register`].
-    pub fn register(&mut self, image: Image, interpreter: &Interpreter, bias: u64, time_ns: u64) {
-        self.all.iter_mut().for_each(|runtime| runtime.register(image, interpreter, bias, time_ns));
+    pub fn register(&mut self, image: Image, loaded: &Loaded, time_ns: u64) {
+        self.all.iter_mut().for_each(|runtime| runtime.register(image, loaded, time_ns));
+    }
+
+    /// See [`Runtime::define`].
+    pub fn define(&mut self, record: &[u8]) {
+        self.all.iter_mut().for_each(|runtime| runtime.define(record));
     }
 
     /// See [`Runtime::merge`]. A stack that cannot be merged is added to `counts`.
@@ -66,19 +72,20 @@ impl Runtimes {
         &mut self,
         procs: &Procs,
         tick: &Tick,
-        native: &[Step],
+        native: &Native,
         counts: &mut ProfileCounts,
     ) -> Option<(Vec<Entry>, &dyn Runtime)> {
         for runtime in &mut self.all {
             let (count, note) = match runtime.merge(procs, tick, native) {
                 Ok(None) => continue,
                 Ok(Some(entries)) => return Some((entries, &**runtime)),
-                Err(Fallback::UnknownVersion(note)) => (&mut counts.unknown_version, note),
-                Err(Fallback::Unreadable(note)) => (&mut counts.unreadable, note.into()),
+                Err(Fallback::UnknownVersion(note)) => (&mut counts.unknown_version, Some(note)),
+                Err(Fallback::Unreadable(note)) => (&mut counts.unreadable, Some(note.into())),
+                Err(Fallback::TooEarly) => (&mut counts.unreadable, None),
             };
             *count += 1;
             if self.notes.len() < NOTES_MAX {
-                self.notes.insert(note);
+                self.notes.extend(note);
             }
         }
         None

@@ -4,6 +4,7 @@ use super::{
     perf::Clock,
     system::{PERF_REFUSED, online_cpus},
 };
+use crate::source::probe;
 use anyhow::{Context, Result, anyhow};
 use aya::{
     Ebpf,
@@ -11,9 +12,8 @@ use aya::{
 };
 use std::{os::fd::AsFd, time::Duration};
 
-/// The verifier's log runs to hundreds of lines.
 fn refused(error: ProgramError) -> anyhow::Error {
-    tracing::debug!("{error}");
+    probe::log_refusal(&error);
     anyhow!(
         "the kernel refused the sampler: it needs Linux 5.15 or later, CAP_BPF and CAP_PERFMON; \
          --log.level=debug has more"

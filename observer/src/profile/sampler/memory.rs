@@ -1,43 +1,43 @@
 //! The copy of a user stack. It can hold secrets, so it is never logged, stored or served.
 
-use observer_common::{CHUNK_MAX, STACK_MAX};
-use std::ops::Range;
+use observer_common::STACK_MAX;
 
+/// It can be of several stacks, and lacks the pages that could not be copied.
 #[derive(Default)]
 pub struct StackMemory {
-    base: u64,
     bytes: Vec<u8>,
-    /// Parts that could not be copied.
-    holes: Vec<Range<u64>>,
+    /// Each stretch without a gap: its address, and where it starts and ends in `bytes`.
+    parts: Vec<(u64, usize, usize)>,
 }
 
 impl StackMemory {
     pub fn clear(&mut self, kept_bytes: usize) {
         self.bytes.clear();
         self.bytes.shrink_to(kept_bytes);
-        self.holes.clear();
+        self.parts.clear();
     }
 
-    /// Chunks come in the order of their addresses.
     pub fn append(&mut self, address: u64, chunk: &[u8]) {
-        if self.bytes.is_empty() {
-            self.base = address;
-        }
-        let at = address.wrapping_sub(self.base) as usize;
-        if at < self.bytes.len() || at > STACK_MAX + CHUNK_MAX {
-            return;
-        }
-        if at > self.bytes.len() {
-            self.holes.push(self.base + self.bytes.len() as u64..address);
-            self.bytes.resize(at, 0);
+        let (at, end) = (self.bytes.len(), self.bytes.len() + chunk.len());
+        match self.parts.last_mut() {
+            _ if at > 2 * STACK_MAX => return,
+            Some(last) if last.0.wrapping_add((at - last.1) as u64) == address => last.2 = end,
+            _ => self.parts.push((address, at, end)),
         }
         self.bytes.extend_from_slice(chunk);
     }
 
-    pub fn word(&self, address: u64) -> Option<u64> {
-        let at = usize::try_from(address.checked_sub(self.base)?).ok()?;
-        let word = u64::from_ne_bytes(*self.bytes.get(at..)?.first_chunk()?);
-        (word != 0 || !self.holes.iter().any(|hole| hole.contains(&address))).then_some(word)
+    /// A number of `len` bytes, which is 4 or 8.
+    pub fn word(&self, address: u64, len: u8) -> Option<u64> {
+        self.parts.iter().find_map(|&(base, start, end)| {
+            let bytes =
+                self.bytes[start..end].get(usize::try_from(address.checked_sub(base)?).ok()?..)?;
+            match len {
+                8 => Some(u64::from_ne_bytes(*bytes.first_chunk()?)),
+                4 => Some(u32::from_ne_bytes(*bytes.first_chunk()?).into()),
+                _ => None,
+            }
+        })
     }
 }
 
@@ -48,9 +48,10 @@ mod tests {
     #[test]
     fn a_hole_is_not_a_zero() {
         let mut stack = StackMemory::default();
-        stack.append(0x1000, &[0; 8]);
         stack.append(0x2000, &7u64.to_ne_bytes());
-        let words = [0xff8, 0x1000, 0x1008, 0x2000, 0x2001].map(|address| stack.word(address));
+        stack.append(0x1000, &[0; 4]);
+        stack.append(0x1004, &[0; 4]);
+        let words = [0xff8, 0x1000, 0x1008, 0x2000, 0x2001].map(|address| stack.word(address, 8));
         assert_eq!(words, [None, Some(0), None, Some(7), None]);
     }
 }

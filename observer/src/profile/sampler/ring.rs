@@ -42,6 +42,8 @@ pub struct Tick<'a> {
 pub enum Record<'a> {
     Tick(Tick<'a>),
     Exec(Exec),
+    /// See [`part::DEFINITION`].
+    Definition(&'a [u8]),
 }
 
 /// The chunks that one CPU has sent for the sample that it is taking.
@@ -152,6 +154,7 @@ fn receive(parts: &mut [Parts], record: &[u8], handle: &mut impl FnMut(Record)) 
             return Some(sample.time_ns);
         }
         part::EXEC => handle(Record::Exec(split(record)?.0)),
+        part::DEFINITION => handle(Record::Definition(record)),
         kind => {
             let (chunk, bytes) = split::<Chunk>(record)?;
             let bytes = bytes.get(..chunk.len.into())?;

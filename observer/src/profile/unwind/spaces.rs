@@ -21,6 +21,8 @@ use std::{
 /// A process that has been forgotten is read from procfs again when it is next sampled.
 const SPACES_MAX: usize = 4096;
 const MAPPINGS_MAX: usize = 4096;
+/// Generated code is joined as their count nears a multiple of this. One insertion can add two.
+const JOINED_EVERY: usize = 1024;
 /// What the mappings of one process may take. Their paths can be 4 KiB long.
 const SPACE_SIZE_MAX: usize = 1 << 20;
 /// Bytes that are read of `/proc/PID/maps`. The kernel's default allows 65,530 mappings.
@@ -72,6 +74,9 @@ impl Space {
         }
         self.inspected &= anonymous(&new);
         let mappings = Arc::make_mut(&mut self.mappings);
+        if mappings.len() % JOINED_EVERY >= JOINED_EVERY - 2 {
+            self.size = join_generated(mappings);
+        }
         let first = mappings.partition_point(|mapping| mapping.range.end <= start);
         let last = mappings.partition_point(|mapping| mapping.range.start < end).max(first);
         let covered = &mappings[first..last];
@@ -98,6 +103,9 @@ impl Space {
         let (mut mappings, mut size) = (Vec::new(), 0);
         for line in BufReader::new(process.open("maps").ok()?.take(MAPS_MAX)).split(b'\n') {
             let Some(mapping) = Mapping::parse(&line.ok()?, self.read_ns) else { continue };
+            if mappings.len() % JOINED_EVERY >= JOINED_EVERY - 2 {
+                size = join_generated(&mut mappings);
+            }
             if !Limit::ProfileMappings
                 .allows(mappings.len() < MAPPINGS_MAX && size < SPACE_SIZE_MAX)
             {
@@ -111,6 +119,19 @@ impl Space {
         (self.image, self.stale, self.inspected) = (Some(image), false, false);
         Some(())
     }
+}
+
+/// A JIT compiler may make thousands of mappings. They need only be told from files, so this makes one
+/// of each row of them, with the gaps between. Returns the size of what is left.
+fn join_generated(mappings: &mut Vec<Mapping>) -> usize {
+    mappings.dedup_by(|next, last| {
+        let is_joined = last.may_be_generated() && next.may_be_generated();
+        if is_joined {
+            (last.range.end, last.backing) = (next.range.end, Backing::Anonymous);
+        }
+        is_joined
+    });
+    mappings.iter().map(Mapping::size).sum()
 }
 
 pub struct Spaces {

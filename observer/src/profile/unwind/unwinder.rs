@@ -8,7 +8,7 @@ use crate::{
     },
     profile::{
         binaries::{
-            Caller, Modules,
+            Caller, Modules, Way,
             registers::{FP, RETURN, RETURN_IS_PUSHED, Registers, is_newborn},
         },
         mapping::{Backing, MappedFile, Mapping, Version},
@@ -16,7 +16,7 @@ use crate::{
         sampler::Tick,
     },
 };
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
 const FRAMES_MAX: usize = 1024;
 /// The loader's entry code has no unwind rules. It is known by being this near the stack's end.
@@ -36,12 +36,18 @@ pub enum Location {
     UnreadFile(Arc<MappedFile>),
     /// At this address, in code that a JIT compiler wrote.
     Generated(u64),
+    /// In the vDSO of a 32-bit process.
+    Vdso,
     /// In the code that returns from a signal handler.
     Signal,
 }
 
 pub struct Step {
     pub location: Location,
+    /// As the process counts addresses.
+    pub address: u64,
+    /// The function that its rule is for, as the file counts them; or empty.
+    pub function: Range<u64>,
     /// The stack pointer in this frame. Its locals lie between this and the next frame's.
     pub sp: u64,
 }
@@ -72,8 +78,10 @@ impl Unwinder<'_> {
             // A return address can be the first of the next function.
             let address = registers.pc().wrapping_sub(u64::from(arrival != Arrival::Interrupted));
             let Some(mapping) = self.space.find(address) else { return false };
-            let (location, caller, next_arrival) = self.step(mapping, address, &registers, arrival);
-            steps.push(Step { location, sp: registers.sp() });
+            let mut function = 0..0;
+            let (location, caller, next_arrival) =
+                self.step((mapping, address), &registers, arrival, &mut function);
+            steps.push(Step { location, address, function, sp: registers.sp() });
             let caller = match caller {
                 Caller::At(caller) if caller.pc() != 0 => caller,
                 // Coroutines start from a return address of 0.
@@ -81,10 +89,13 @@ impl Unwinder<'_> {
                 Caller::None => return true,
                 Caller::Unknown => return false,
             };
-            // A signal handler may have a stack of its own, and a leaf function no frame.
+            // A signal handler or a goroutine may have a stack of its own, and a leaf function no frame.
+            let goroutine = self.tick.sample.goroutine;
+            let may_switch = next_arrival == Arrival::Interrupted
+                || goroutine.holds(caller.sp()) && !goroutine.holds(registers.sp());
             let least_sp =
                 registers.sp().saturating_add(u64::from(arrival != Arrival::Interrupted));
-            if caller.sp() < least_sp && next_arrival != Arrival::Interrupted {
+            if caller.sp() < least_sp && !may_switch {
                 return false;
             }
             (registers, arrival) = (caller, next_arrival);
@@ -92,37 +103,54 @@ impl Unwinder<'_> {
         false
     }
 
+    /// It sets `function`, if there is a rule.
     fn step(
         &mut self,
-        mapping: &Mapping,
-        address: u64,
+        (mapping, address): (&Mapping, u64),
         registers: &Registers,
         arrival: Arrival,
+        function: &mut Range<u64>,
     ) -> (Location, Caller, Arrival) {
         let (sample, stack) = (self.tick.sample, self.tick.stack);
+        if registers.word_len == 4 && matches!(mapping.backing, Backing::Vdso) {
+            return self.step_in_32_bit_vdso(registers, arrival);
+        }
         let relatives = self.space.relatives(sample.key.pid);
         let offset = (address - mapping.range.start).wrapping_add(mapping.offset);
         let module = self.modules.get(self.procs, relatives, mapping, sample.time_ns);
+        let place = module.and_then(|(version, it)| Some((version, it.address_of(offset)?)));
+        let found =
+            place.and_then(|(version, at)| Some((version, at, self.modules.at(version, at)?)));
         let mut has_rules = false;
-        let found = module.and_then(|(version, it)| Some((version, it.address_of(offset)?, it)));
         let location = match (found, &mapping.backing) {
             (Some((version, address, module)), _) => {
-                let (rule, cfi) = module.rule(address, |bytes| {
+                has_rules = module.has_rules() && module.go.is_none();
+                let location = Location::Module(version, address);
+                let way = module.way(address, |bytes| {
                     let mut take = || self.long_rules.take(bytes, LONG_RULES_RATE, sample.time_ns);
                     bytes <= SHORT_RULES_MAX || Limit::ProfileBinary.allows(take())
                 });
-                let location = Location::Module(version, address);
-                if let Some(rule) = rule {
-                    let caller = cfi.caller(rule, registers, stack);
-                    return match rule.is_signal {
-                        true => (Location::Signal, caller, Arrival::Interrupted),
-                        false => (location, caller, Arrival::Rule),
-                    };
+                match way {
+                    Way::Rule(rule) if rule.is_signal => {
+                        return (
+                            Location::Signal,
+                            rule.caller(registers, stack),
+                            Arrival::Interrupted,
+                        );
+                    }
+                    Way::Rule(rule) => {
+                        function.clone_from(&rule.function);
+                        return (location, rule.caller(registers, stack), Arrival::Rule);
+                    }
+                    Way::Go(go) => {
+                        let arrival =
+                            if go.is_injected { Arrival::Interrupted } else { Arrival::Rule };
+                        return (location, go.caller(registers, self.tick), arrival);
+                    }
+                    Way::Unknown => location,
                 }
-                has_rules = !cfi.is_empty();
-                location
             }
-            (None, Backing::File(file)) if !file.path.to_string_lossy().starts_with("/memfd:") => {
+            (None, Backing::File(file)) if !mapping.may_be_generated() => {
                 Location::UnreadFile(file.clone())
             }
             (None, _) => Location::Generated(address),
@@ -150,16 +178,67 @@ impl Unwinder<'_> {
         if !RETURN_IS_PUSHED {
             return Some(registers.returned(registers.get(RETURN)?, registers.sp()));
         }
-        (0..3).map(|word| registers.sp().wrapping_add(word * 8)).find_map(|at| {
-            let address = self.tick.stack.word(at)?;
-            self.space.find(address).map(|_| registers.returned(address, at + 8))
-        })
+        (0..3).find_map(|word| self.return_from(registers, word))
+    }
+
+    /// If that word of the stack can be a return address.
+    fn return_from(&self, registers: &Registers, word: u64) -> Option<Registers> {
+        let len = u64::from(registers.word_len);
+        let at = registers.sp().wrapping_add(word * len);
+        let address = self.tick.stack.word(at, registers.word_len)?;
+        self.space.find(address).map(|_| registers.returned(address, at + len))
+    }
+
+    /// We have no copy of this one. A signal handler returns to it; system calls go through a function
+    /// that has pushed three registers; and its other functions keep frame pointers.
+    fn step_in_32_bit_vdso(
+        &self,
+        registers: &Registers,
+        arrival: Arrival,
+    ) -> (Location, Caller, Arrival) {
+        let word = |index: u64| self.tick.stack.word(registers.sp().wrapping_add(4 * index), 4);
+        let with_fp = |mut caller: Registers, index| {
+            caller.set(FP, word(index)?);
+            Some(caller)
+        };
+        let is_running = self.tick.kernel.is_empty()
+            && registers.sp() == Registers::from_saved(&self.tick.sample.registers).sp();
+        // The kernel's `sigframe_ia32` and `rt_sigframe_ia32`. Each has the signal's number first.
+        let context = if word(1) == Some(registers.sp().wrapping_add(12)) { 40 } else { 1 };
+        let is_signal = arrival != Arrival::Interrupted
+            && word(context + 15).is_some_and(|cs| cs as u16 == 0x23);
+        let caller = match word(context + 14).zip(word(context + 7)) {
+            Some((pc, sp)) if is_signal => with_fp(registers.returned(pc, sp), context + 6),
+            _ => {
+                let in_call = self
+                    .return_from(registers, 3)
+                    .filter(|_| arrival == Arrival::Interrupted && !is_running);
+                in_call
+                    .and_then(|it| with_fp(it, 0))
+                    .or_else(|| self.frame_pointer_caller(registers))
+            }
+        };
+        let caller = caller.map_or(Caller::Unknown, Caller::At);
+        if is_signal {
+            (Location::Signal, caller, Arrival::Interrupted)
+        } else {
+            (Location::Vdso, caller, Arrival::Rule)
+        }
     }
 
     fn frame_pointer_caller(&self, registers: &Registers) -> Option<Registers> {
-        let (fp, stack) = (registers.fp(), self.tick.stack);
-        let mut caller = registers.returned(stack.word(fp.checked_add(8)?)?, fp.checked_add(16)?);
-        caller.set(FP, stack.word(fp)?);
+        let (fp, len) = (registers.fp(), u64::from(registers.word_len));
+        let word = |address| self.tick.stack.word(address, registers.word_len);
+        let (caller_fp, address) = (word(fp)?, word(fp.checked_add(len)?)?);
+        let mut sp = fp.checked_add(2 * len)?;
+        // A 32-bit `main` aligns its stack, and then pushes a copy of its return address.
+        if len == 4 && caller_fp.wrapping_sub(fp) > 64 {
+            let original =
+                (sp..sp.saturating_add(32)).step_by(4).find(|at| word(*at) == Some(address));
+            sp = original.map_or(sp, |at| at + 4);
+        }
+        let mut caller = registers.returned(address, sp);
+        caller.set(FP, caller_fp);
         Some(caller)
     }
 }

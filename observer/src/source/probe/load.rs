@@ -83,6 +83,13 @@ fn take<T: TryFrom<Map, Error = aya::maps::MapError>>(ebpf: &mut Ebpf, name: &st
     Ok(ebpf.take_map(name).with_context(|| format!("no map {name}"))?.try_into()?)
 }
 
+/// The verifier's account can take megabytes, and the cause is at its end.
+pub fn log_refusal(error: &dyn std::fmt::Display) {
+    let account = format!("{error:#}");
+    let start = account.floor_char_boundary(account.len().saturating_sub(16 << 10));
+    tracing::debug!("{}", &account[start..]);
+}
+
 impl Probes {
     /// `env_names` are the variables that may leave the kernel.
     pub fn load(options: &Options, env_names: &[&str]) -> Result<Self> {
@@ -103,7 +110,7 @@ impl Probes {
     fn load_scoped(options: &Options, scope: &[ScopeKey], env_names: &[&str]) -> Result<Self> {
         let layout = btf::offsets(&preflight::btf()?, FIELD_PATHS)?;
         Self::attach(options, scope, &layout, env_names).map_err(|error| {
-            tracing::debug!("{error:#}");
+            log_refusal(&error);
             let cause = error.root_cause().to_string();
             anyhow!(
                 "the kernel refused the probes: {}: {}. observer needs Linux 5.15 or later, memory \

@@ -10,7 +10,9 @@ mod record;
 pub mod scope;
 mod syscall;
 
-pub use load::{DEFAULT_MAX_PROCESSES, DEFAULT_RING_BYTES, Options, Probes, SharedEbpf};
+pub use load::{
+    DEFAULT_MAX_PROCESSES, DEFAULT_RING_BYTES, Options, Probes, SharedEbpf, log_refusal,
+};
 pub use overflow::OverflowCollector;
 #[cfg(any(test, fuzzing))]
 pub use record::{Record, readings_of_sweep};

@@ -1,8 +1,8 @@
 //! What profiling costs. `cargo xtask bench-profiler` runs it; the figures are in
 //! docs/performance.md.
 
+mod interpreted;
 mod native;
-mod ruby;
 
 use observer_tests::{
     Daemon,
@@ -14,9 +14,9 @@ fn main() {
     let _timing = bpf::time_programs();
     match env::args().nth(1).as_deref() {
         Some("native") => native::run(),
-        Some("ruby") => ruby::run(),
+        Some(language @ ("ruby" | "python")) => interpreted::run(language == "ruby"),
         Some("spin") => native::spin(),
-        _ => panic!("give native or ruby"),
+        _ => panic!("give native, ruby or python"),
     }
 }
 

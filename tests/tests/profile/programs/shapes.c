@@ -8,6 +8,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
+#include <ucontext.h>
 #include <unistd.h>
 
 static long us;
@@ -19,6 +20,43 @@ OWN_FRAME void handler(int signal) { burn(); }
 OWN_FRAME void in_signal(void) {
     signal(SIGUSR1, handler);
     raise(SIGUSR1);
+}
+
+OWN_FRAME void on_signal_stack(void) {
+    stack_t stack = {.ss_sp = malloc(1 << 16), .ss_size = 1 << 16};
+    sigaltstack(&stack, NULL);
+    sigaction(SIGUSR1, &(struct sigaction){.sa_handler = handler, .sa_flags = SA_ONSTACK}, NULL);
+    raise(SIGUSR1);
+}
+
+#ifdef __GLIBC__
+OWN_FRAME void coroutine(void) { burn(); }
+OWN_FRAME void in_coroutine(void) {
+    ucontext_t back, context;
+    getcontext(&context);
+    context.uc_stack = (stack_t){.ss_sp = malloc(1 << 16), .ss_size = 1 << 16};
+    context.uc_link = &back;
+    makecontext(&context, coroutine, 0);
+    swapcontext(&back, &context);
+}
+#endif
+
+OWN_FRAME int compare(const void *one, const void *other) { return strcmp(one, other); }
+OWN_FRAME void in_c_library(void) {
+    static char texts[500][32];
+    for (long end = used_us() + us; used_us() < end;) {
+        for (int i = 0; i < 500; i++) snprintf(texts[i], 32, "%g %s", rand() / 7.0, "a");
+        qsort(texts, 500, 32, compare);
+    }
+}
+
+/* Each is apart from the next, and they lie below the libraries. */
+OWN_FRAME void among_mappings(void) {
+    for (int i = 0; i < 20000; i++)
+        mmap(NULL, 4096, i % 2 ? PROT_READ | PROT_EXEC : PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    puts("0");
+    fflush(stdout);
+    burn();
 }
 
 /* The child burns on its parent's stack. Both spend their system time inside vfork itself. */
@@ -56,6 +94,12 @@ OWN_FRAME void in_thread(void) {
     pthread_join(thread, NULL);
 }
 
+OWN_FRAME void after_main(void) {
+    pthread_t thread;
+    pthread_create(&thread, NULL, thread_main, NULL);
+    pthread_exit(NULL);
+}
+
 /* Most pages of the buffer are never touched, so they cannot be read. */
 OWN_FRAME void under_buffer(void) {
     char buffer[200 << 10];
@@ -91,7 +135,7 @@ OWN_FRAME void in_library(void) {
 }
 
 OWN_FRAME void in_generated_code(void) {
-#ifdef __x86_64__
+#ifndef __aarch64__
     /* push %rbp; mov %rsp,%rbp; 1: dec %rdi; jnz 1b; pop %rbp; ret */
     const unsigned char code[] = {0x55, 0x48, 0x89, 0xe5, 0x48, 0xff, 0xcf, 0x75, 0xfb, 0x5d, 0xc3};
 #else
@@ -136,5 +180,9 @@ int main(int argc, char **argv) {
     SHAPE(burn) SHAPE(in_signal) SHAPE(in_vfork) SHAPE(in_vdso) SHAPE(in_resolver) SHAPE(in_thread)
     SHAPE(under_buffer) SHAPE(too_deep) SHAPE(fork_and_exec) SHAPE(in_library)
     SHAPE(in_generated_code) SHAPE(hostile) SHAPE(mangled) SHAPE(fork_many)
+    SHAPE(on_signal_stack) SHAPE(in_c_library) SHAPE(among_mappings) SHAPE(after_main)
+#ifdef __GLIBC__
+    SHAPE(in_coroutine)
+#endif
     return 2;
 }

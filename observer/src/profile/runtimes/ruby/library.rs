@@ -45,6 +45,7 @@ impl Library {
                 _ => {}
             }
         }
+        version = version.filter(|_| !elf.is_32_bit);
         let mut version = printable(&crate::text::until_nul(version?));
         // A preview has the number of the release, but not yet its layout.
         let description = crate::text::until_nul(description.unwrap_or_default());

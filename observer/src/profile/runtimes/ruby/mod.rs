@@ -10,9 +10,8 @@ mod names;
 mod objects;
 mod processes;
 
-use super::runtime::{Entry, Fallback, Language, Runtime};
+use super::runtime::{Entry, Fallback, Language, Loaded, Native, Runtime};
 use crate::profile::{
-    binaries::Interpreter,
     model::{Frame, TRUNCATED},
     procs::Procs,
     sampler::Tick,
@@ -25,6 +24,7 @@ use std::sync::{Arc, LazyLock};
 
 pub const LANGUAGE: Language = Language {
     file_prefixes: &["ruby", "libruby"],
+    knows_programs: false,
     detect: |elf| Some(Box::new(Library::detect(elf)?)),
     map: "RUBIES",
     open: |map, budget| Ok(Box::new(Ruby(Rubies::open(map, budget.cache())?))),
@@ -35,9 +35,9 @@ static COLLECTING: LazyLock<Arc<Frame>> = LazyLock::new(|| Frame::marker("(garba
 struct Ruby(Rubies);
 
 impl Runtime for Ruby {
-    fn register(&mut self, image: Image, interpreter: &Interpreter, bias: u64, time_ns: u64) {
-        if let Some(library) = interpreter.downcast_ref() {
-            self.0.register(image, library, bias, time_ns);
+    fn register(&mut self, image: Image, loaded: &Loaded, time_ns: u64) {
+        if let Some(library) = loaded.interpreter.downcast_ref() {
+            self.0.register(image, library, loaded.bias, time_ns);
         }
     }
 
@@ -46,8 +46,9 @@ impl Runtime for Ruby {
         &mut self,
         procs: &Procs,
         tick: &Tick,
-        native: &[Step],
+        native: &Native,
     ) -> Result<Option<Vec<Entry>>, Fallback> {
+        let native = native.steps;
         let frames = self.0.frames(procs, tick, native.first().is_some_and(is_generated))?;
         if frames.is_empty() {
             return Ok(None);
@@ -61,10 +62,10 @@ impl Runtime for Ruby {
         Ok(Some(named.map(Entry::Named).chain(called).collect()))
     }
 
-    fn is_dispatch(&self, name: &str) -> bool {
+    fn is_dispatch(&self, frame: &Frame) -> bool {
         ["vm_exec", "vm_call_", "vm_sendish", "ractor_safe_call_cfunc", "call_cfunc_"]
             .iter()
-            .any(|prefix| name.starts_with(prefix))
+            .any(|prefix| frame.name.starts_with(prefix))
     }
 
     fn expire(&mut self, time_ns: u64) {

@@ -1,4 +1,4 @@
-//! How much each profiler slows a Ruby program, at 99 Hz.
+//! How much each profiler slows a Ruby or a Python program, at 99 Hz.
 
 use crate::{probe_seconds, quantile};
 use observer_tests::{
@@ -18,17 +18,24 @@ const ROUNDS: usize = 41;
 /// Runs the work under a profiler, and returns how long it took.
 type Profiled<'a> = &'a dyn Fn() -> f64;
 
-pub fn run() {
+pub fn run(is_ruby: bool) {
     println!("depth  profiler             slowdown  (95% interval of the median)");
-    [20, 150].into_iter().for_each(at_depth);
+    [20, 150].into_iter().for_each(|depth| at_depth(is_ruby, depth));
 }
 
-fn at_depth(depth: usize) {
+fn at_depth(is_ruby: bool, depth: usize) {
     let sandbox = Sandbox::new();
     // At a high priority, so that little but a profiler delays it.
     let mut target = sandbox.unit("target.service").command("nice");
-    target.args(["-n", "-20"]).arg(program("OBSERVER_TEST_RUBY_3_1"));
-    target.arg(sandbox.write("target.rb", include_str!("target.rb"))).arg(depth.to_string());
+    let (interpreter, source, function) = match is_ruby {
+        true => (program("OBSERVER_TEST_RUBY_3_1"), include_str!("target.rb"), "Object#work"),
+        false => ("/usr/bin/python3".into(), include_str!("target.py"), "work"),
+    };
+    target
+        .args(["-n", "-20"])
+        .arg(interpreter)
+        .arg(sandbox.write("target", source))
+        .arg(depth.to_string());
     let target = RefCell::new(Running::start(target.current_dir(sandbox.path(""))));
     let pid = target.borrow().pid().to_string();
     let once = || {
@@ -46,7 +53,7 @@ fn at_depth(depth: usize) {
     let observer = || {
         let mut took = 0.0;
         let profile = Folded::read(&record(&daemon, || took = work()));
-        samples.set(samples.get() + profile.under(&["Object#work"]));
+        samples.set(samples.get() + profile.under(&[function]));
         took
     };
     let stackprof = || {
@@ -55,22 +62,31 @@ fn at_depth(depth: usize) {
         fs::remove_file(switch).unwrap();
         took
     };
-    let rbspy = |flags: &[&str]| {
-        let mut rbspy = Command::new(program("OBSERVER_TEST_RBSPY"));
-        rbspy.args(["record", "--silent", "--rate=99", "--format=collapsed", "--pid", &pid]);
-        rbspy.args(["--file=rbspy.txt", "--raw-file=rbspy.gz"]).args(flags).stderr(Stdio::null());
-        let rbspy = Running::start(rbspy.current_dir(sandbox.path("")));
+    let spy = |variable, flags: &[&str]| {
+        let mut spy = Command::new(program(variable));
+        spy.args(["record", "--rate=99", "--pid", &pid]).args(flags).stderr(Stdio::null());
+        let spy = Running::start(spy.current_dir(sandbox.path("")));
         let took = work();
-        rbspy.signal(Signal::INT);
-        rbspy.reap();
+        spy.signal(Signal::INT);
+        spy.reap();
         took
     };
-    let profilers: [(&str, Profiled); 4] = [
-        ("none", &work),
-        ("observer", &observer),
-        ("stackprof", &stackprof),
-        ("rbspy", &|| rbspy(&[])),
-    ];
+    let rbspy = || {
+        spy(
+            "OBSERVER_TEST_RBSPY",
+            &["--silent", "--format=collapsed", "--file=spy.txt", "--raw-file=spy.gz"],
+        )
+    };
+    let py_spy = |more: &[&str]| {
+        spy("OBSERVER_TEST_PY_SPY", &[&["--format=raw", "--output=spy.txt"], more].concat())
+    };
+    let (pausing, nonblocking) = (|| py_spy(&[]), || py_spy(&["--nonblocking"]));
+    let [first, second]: [(&str, Profiled); 2] = match is_ruby {
+        true => [("stackprof", &stackprof), ("rbspy", &rbspy)],
+        false => [("py-spy", &pausing), ("py-spy --nonblocking", &nonblocking)],
+    };
+    let profilers: [(&str, Profiled); 4] =
+        [("none", &work), ("observer", &observer), first, second];
 
     let mut slowdowns = profilers.map(|_| Vec::new());
     let mut before = work();
@@ -81,7 +97,7 @@ fn at_depth(depth: usize) {
             before = after;
         }
     }
-    let theirs = fs::read_to_string(sandbox.path("rbspy.txt")).unwrap_or_default();
+    let theirs = fs::read_to_string(sandbox.path("spy.txt")).unwrap_or_default();
     assert!(samples.get() > ROUNDS as u64 && theirs.contains("work"), "a profiler saw nothing");
     let spread = 0.98 / (ROUNDS as f64).sqrt();
     for ((name, _), slowdowns) in profilers.iter().zip(slowdowns) {

@@ -1,119 +1,21 @@
 //! A profile: how many ticks each stack got.
 
-use crate::model::{Labels, Limit, OTHER_STACKS, Service};
-use foldhash::{HashMap, HashSet, fast::FixedState};
+mod frame;
+
+pub use frame::*;
+
+use crate::model::{Labels, Limit, Service};
+use foldhash::{HashMap, HashSet};
 use std::{
+    cmp::Reverse,
     collections::BTreeSet,
-    hash::{BuildHasher, Hash, Hasher},
-    sync::{Arc, LazyLock},
+    hash::Hash,
+    sync::Arc,
     time::{Duration, SystemTime},
 };
 
-/// Bytes of a name that are kept. C++ templates reach many thousands.
-const NAME_MAX: usize = 1024;
 /// About the bytes that a stack takes in a profile, besides its frames.
 const STACK_OVERHEAD: usize = 80;
-
-/// The outermost frame of a stack that could not be unwound to its start.
-pub static TRUNCATED: LazyLock<Arc<Frame>> = LazyLock::new(|| Frame::marker("[truncated]"));
-/// Stands for the stacks that a size limit left no room for.
-pub static OTHER: LazyLock<Arc<Frame>> = LazyLock::new(|| Frame::marker(OTHER_STACKS));
-/// Stands for the samples that did not fit in the ring.
-pub static LOST: LazyLock<Arc<Frame>> = LazyLock::new(|| Frame::marker("[lost]"));
-
-/// An executable or a library.
-#[derive(Debug, PartialEq, Eq, Hash)]
-pub struct Binary {
-    pub path: String,
-    /// In hex; empty if it has none.
-    pub build_id: String,
-}
-
-impl Binary {
-    pub fn file_name(&self) -> &str {
-        self.path.rsplit('/').next().unwrap_or_default()
-    }
-}
-
-#[derive(Debug, PartialEq, Eq, Hash)]
-pub enum FrameKind {
-    /// A function of a binary, at an address as its ELF file counts them. `stripped` says that
-    /// it has no name here, but would have one in a debug file.
-    Native {
-        binary: Arc<Binary>,
-        address: u64,
-        stripped: bool,
-    },
-    Kernel,
-    /// A line of interpreted code. The line is 0 if unknown, and a built-in has no file.
-    Source {
-        file: String,
-        line: u32,
-    },
-    /// Code that a JIT compiler wrote.
-    Generated,
-    /// Not code, but a remark about the stack.
-    Marker,
-}
-
-#[derive(Debug, PartialEq, Eq)]
-pub struct Frame {
-    /// Stacks are hashed for every sample, and names are long.
-    hash: u64,
-    /// Free of control characters.
-    pub name: String,
-    pub kind: FrameKind,
-}
-
-impl Hash for Frame {
-    fn hash<H: Hasher>(&self, hasher: &mut H) {
-        hasher.write_u64(self.hash);
-    }
-}
-
-impl Frame {
-    pub fn new(name: &str, kind: FrameKind) -> Arc<Self> {
-        let name = printable(name);
-        Arc::new(Self { hash: FixedState::default().hash_one((&name, &kind)), name, kind })
-    }
-
-    pub fn marker(name: &str) -> Arc<Self> {
-        Self::new(name, FrameKind::Marker)
-    }
-
-    pub fn native(binary: &Arc<Binary>, address: u64, name: &str) -> Arc<Self> {
-        Self::new(name, FrameKind::Native { binary: binary.clone(), address, stripped: false })
-    }
-
-    /// A function that has no symbol, named by its binary and address.
-    pub fn unnamed(binary: &Arc<Binary>, address: u64, stripped: bool) -> Arc<Self> {
-        let name = format!("{}+{address:#x}", binary.file_name());
-        Self::new(&name, FrameKind::Native { binary: binary.clone(), address, stripped })
-    }
-
-    /// About the memory that it takes, with its place in a table.
-    pub fn size(&self) -> usize {
-        size_of::<Self>() + 48 + self.text_size()
-    }
-
-    fn text_size(&self) -> usize {
-        let suffix = match &self.kind {
-            FrameKind::Source { file, .. } => file.len() + 14,
-            FrameKind::Kernel => 4,
-            _ => 0,
-        };
-        self.name.len() + suffix + 1
-    }
-}
-
-/// Whether `frames`, outermost first, begin at their thread's start.
-pub fn is_whole(frames: &[Arc<Frame>]) -> bool {
-    frames.first().is_some_and(|root| root != &*TRUNCATED && root != &*LOST)
-}
-
-pub fn frames_size(frames: &[Arc<Frame>]) -> usize {
-    frames.iter().map(|frame| frame.size()).sum()
-}
 
 fn labels_size(labels: &Labels) -> usize {
     let Labels { service, cmd, subcmd, extra } = labels;
@@ -129,12 +31,6 @@ fn intern<T: Eq + Hash>(known: &mut HashSet<Arc<T>>, value: &Arc<T>) -> Arc<T> {
         known.insert(value.clone());
         value.clone()
     })
-}
-
-/// `text`, cut short, with escapes for all that could act on a terminal or be refused in XML.
-pub fn printable(text: &str) -> String {
-    let text = crate::text::printable(&text[..text.floor_char_boundary(NAME_MAX)]);
-    text.replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}")
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -163,6 +59,12 @@ impl Stack {
         Self { labels: self.labels.clone(), frames: frames.collect() }
     }
 
+    fn reduced_to(&self, detail: Detail) -> Self {
+        let frames =
+            self.frames.iter().map(|it| it.reduced_to(detail).unwrap_or_else(|| it.clone()));
+        Self { labels: self.labels.clone(), frames: frames.collect() }
+    }
+
     fn as_other(&self) -> Self {
         Self { labels: self.labels.clone(), frames: Arc::new([OTHER.clone()]) }
     }
@@ -185,6 +87,7 @@ pub struct Profile {
     /// The bytes of memory that its stacks may take.
     pub max_size: usize,
     full: bool,
+    has_lost_addresses: bool,
 }
 
 impl Profile {
@@ -201,14 +104,20 @@ impl Profile {
             size: 0,
             max_size,
             full: false,
+            has_lost_addresses: false,
         }
     }
 
-    /// Once it is full, a new stack counts as its command's `[other]`, and at last as nobody's.
+    /// Once it is half full, a new stack goes without its addresses, which are what makes most of them
+    /// new. Once it is full, one counts as its command's `[other]`, and at last as nobody's.
     pub fn add(&mut self, stack: &Stack, ticks: u64) {
         self.ticks += ticks;
+        if self.add_within(stack, ticks, self.max_size / 2) {
+            return;
+        }
+        self.has_lost_addresses = true;
         let room = self.max_size - self.max_size / 8;
-        if self.add_within(stack, ticks, room) {
+        if self.add_within(&stack.reduced_to(Detail::Lines), ticks, room) {
             return;
         }
         self.full = true;
@@ -242,8 +151,17 @@ impl Profile {
         self.full
     }
 
+    pub fn has_lost_addresses(&self) -> bool {
+        self.has_lost_addresses
+    }
+
     pub fn stacks(&self) -> impl ExactSizeIterator<Item = (&Stack, u64)> {
         self.stacks.iter().map(|(stack, ticks)| (stack, *ticks))
+    }
+
+    /// Each once.
+    pub fn frames(&self) -> impl Iterator<Item = &Frame> {
+        self.frames.iter().map(|frame| &**frame)
     }
 
     pub fn ticks(&self) -> u64 {
@@ -260,7 +178,7 @@ impl Profile {
             return;
         }
         let mut stacks: Vec<_> = self.stacks.drain().collect();
-        stacks.sort_unstable_by_key(|(_, ticks)| std::cmp::Reverse(*ticks));
+        stacks.sort_unstable_by_key(|(_, ticks)| Reverse(*ticks));
         let rare = stacks.split_off(max - max.div_ceil(8));
         self.stacks.extend(stacks);
         for (stack, ticks) in rare {
@@ -281,17 +199,29 @@ impl Profile {
         changed
     }
 
-    /// Replaces the frames for which `rename` has a better one.
-    pub fn rename(&mut self, mut rename: impl FnMut(&Frame) -> Option<Arc<Frame>>) {
-        let mut renamed = HashMap::default();
-        for (mut stack, ticks) in std::mem::take(&mut self.stacks) {
-            let frames = stack.frames.iter().map(|frame| {
-                let new = || rename(frame).unwrap_or_else(|| frame.clone());
-                renamed.entry(frame.clone()).or_insert_with(new).clone()
-            });
-            stack.frames = frames.collect();
-            *self.stacks.entry(stack).or_default() += ticks;
+    /// Puts what `rename` gives in the place of each frame, if it gives any.
+    pub fn rename(&mut self, mut rename: impl FnMut(&Frame) -> Option<Vec<Arc<Frame>>>) {
+        let renamed = self.frames.iter().filter_map(|it| Some((it.clone(), rename(it)?)));
+        let renamed: HashMap<_, _> = renamed.collect();
+        if renamed.is_empty() {
+            return;
         }
+        let mut stacks = Vec::from_iter(std::mem::take(&mut self.stacks));
+        stacks.sort_unstable_by_key(|(_, ticks)| Reverse(*ticks));
+        (self.frames, self.labels, self.ticks, self.size) = Default::default();
+        for (Stack { labels, frames }, ticks) in stacks {
+            let frames = frames
+                .iter()
+                .flat_map(|it| renamed.get(it).map_or(std::slice::from_ref(it), |new| new));
+            self.add(&Stack { labels, frames: frames.cloned().collect() }, ticks);
+        }
+    }
+
+    /// Merges the stacks that differ only in finer detail. Says whether there were any.
+    pub fn reduce_to(&mut self, detail: Detail) -> bool {
+        let before = self.stacks.len();
+        self.rename(|frame| Some(vec![frame.reduced_to(detail)?]));
+        self.stacks.len() < before
     }
 }
 
@@ -307,7 +237,7 @@ pub mod tests {
     use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
 
     pub fn stack(command: &str, names: &[&str]) -> Stack {
-        let frames = names.iter().map(|name| Frame::new(name, FrameKind::Generated)).collect();
+        let frames = names.iter().map(|name| Frame::new(name, FrameKind::GENERATED)).collect();
         Stack { labels: placeholder_labels(command), frames }
     }
 
