@@ -24,8 +24,8 @@ const FILES_MISSED: &str = "some binaries could not be read, and their frames ar
     they were deleted or overwritten too soon, their file system does not answer, there was no \
     room for them within `max_memory`, or the observer lacks CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH";
 
-const FILES_CUT: &str = "some binaries have no names or cannot be unwound, because their tables are \
-    too large: raise `max_memory` under [profile]";
+const FILES_CUT: &str = "some binaries may lack names or whole stacks, because their tables are \
+    too large to read: raise `max_memory` under [profile]";
 
 pub struct Stacks {
     procs: Procs,

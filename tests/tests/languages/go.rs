@@ -41,7 +41,7 @@ fn a_leaf_has_its_caller_its_inlined_calls_and_their_lines() {
         "-buildmode=pie -ldflags='-s -w -extldflags=-fuse-ld=lld' shapes.go with_c.go",
     ];
     on_each(&builds, |bench, _| {
-        let taken = bench.profile("./shapes split 0.6");
+        let taken = bench.profile("./shapes split 1.2");
         taken.profile.assert_share(
             &["runtime.main", "main.main", "main.split", "main.heavy", "main.leaf"],
             0.6,

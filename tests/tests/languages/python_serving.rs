@@ -30,17 +30,8 @@ fn gunicorn_s_workers_have_the_shares_that_py_spy_finds() {
     let (daemon, is_over) =
         (Daemon::with(&sandbox, &config(&sandbox, 499, ""), &[]), AtomicBool::new(false));
     let mut py_spy = bench.command(program("OBSERVER_TEST_PY_SPY"));
-    py_spy.args([
-        "record",
-        "-sF",
-        "--gil",
-        "--nonblocking",
-        "-d6",
-        "-r300",
-        "-fraw",
-        "-otheirs",
-        "-p",
-    ]);
+    // Not `--nonblocking`: that drops the stacks which change as it reads them, most of them in `render`.
+    py_spy.args(["record", "-sF", "--gil", "-d6", "-r300", "-fraw", "-otheirs", "-p"]);
     let ours = thread::scope(|scope| {
         scope.spawn(|| {
             while !is_over.load(Relaxed) {

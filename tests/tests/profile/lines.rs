@@ -38,10 +38,27 @@ fn in_every_form_that_dwarf_takes() {
     ] {
         println!("{flags}; {then}");
         bench.shell(&format!("g++ -O2 {flags} inlined.cpp -o a; {then}"));
-        // With LTO, GCC keeps no name for the linker.
-        let path = if flags.contains("lto") { &["main"] } else { CPP };
-        assert_inlined(&bench, &bench.profile("./a").profile, "inlined.cpp", path);
+        assert_inlined(&bench, &bench.profile("./a").profile, "inlined.cpp", CPP);
     }
+}
+
+#[test]
+fn a_function_with_no_name_for_the_linker_has_its_scope() {
+    let bench = bench_with(&[]);
+    bench.shell("sed -i 's/^namespace shop {/& namespace {/; s/^};$/&}/' inlined.cpp");
+    bench.shell("g++ -O2 -g inlined.cpp -o a");
+    let path = ["main", "shop::(anonymous namespace)::Cart::add"];
+    assert_inlined(&bench, &bench.profile("./a").profile, "inlined.cpp", &path);
+}
+
+#[test]
+fn damaged_dwarf_is_pointed_out() {
+    let bench = bench_with(&[]);
+    bench.shell(
+        "g++ -O2 -g inlined.cpp -o a; seq 99 > junk; objcopy --update-section .debug_line=junk a",
+    );
+    let summary = bench.profile("./a").summary;
+    assert!(summary.contains("its DWARF is damaged"), "{summary}");
 }
 
 #[test]

@@ -71,6 +71,8 @@ impl<'a> ReadRef<'a> for &'a Source {
     }
 
     fn read_bytes_at(self, offset: u64, size: u64) -> Result<&'a [u8], ()> {
+        // More memory would not help a file that claims more than it has.
+        (offset.saturating_add(size) <= self.len()?).then_some(()).ok_or(())?;
         self.spend(size)?;
         self.cache.read_bytes_at(offset, size)
     }

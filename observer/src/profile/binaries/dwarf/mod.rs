@@ -4,6 +4,7 @@
 //! only what it finds for the addresses.
 
 mod lines;
+mod scopes;
 mod units;
 
 use super::{
@@ -97,13 +98,15 @@ fn search(
     let dwarf = sections.borrow_with_sup(shared, |bytes| Bytes::new(bytes, NativeEndian));
     let places = vec![Place::default(); addresses.len()];
     let mut search = Search { addresses, places, units: Units::new(&dwarf), room, may_go_on };
-    let mut headers = dwarf.units();
+    let (mut headers, mut is_damaged) = (dwarf.units(), false);
     while let Some(header) = headers.next()? {
         // A unit that makes no sense costs only its own lines.
         let searched = units::open(&dwarf, header).and_then(|it| search.unit(it.unit_ref(&dwarf)));
+        is_damaged |= searched == Err(Failure::Unreadable);
         searched.or_else(|it| if it == Failure::Unreadable { search.spend(0) } else { Err(it) })?;
     }
-    Ok(search.places)
+    let has_lines = search.places.iter().any(|place| place.line.is_some());
+    if is_damaged && !has_lines { Err(Failure::Unreadable) } else { Ok(search.places) }
 }
 
 struct Search<'a> {

@@ -1,6 +1,6 @@
 //! Opens compilation units within bounds, and follows references between them to a function's name.
 
-use super::{Bytes, Failure};
+use super::{Bytes, Failure, scopes::Scopes};
 use crate::profile::binaries::symbols::demangle;
 use gimli::{
     AttributeValue, DebugAbbrev, DebugAbbrevOffset, DebugInfoOffset, DebuggingInformationEntry,
@@ -45,11 +45,14 @@ pub struct Units<'a> {
     /// For each file: the offsets of its units, once they are needed, and the last that was opened.
     starts: [Vec<usize>; 2],
     last: [Option<Rc<Unit<Bytes<'a>>>>; 2],
+    /// For each file: those of the last unit that needed them, with its offset.
+    scopes: [(Option<usize>, Scopes<'a>); 2],
 }
 
 impl<'a> Units<'a> {
     pub fn new(dwarf: &'a Dwarf<Bytes<'a>>) -> Self {
-        Self { dwarf, starts: Default::default(), last: Default::default() }
+        let (starts, last, scopes) = Default::default();
+        Self { dwarf, starts, last, scopes }
     }
 
     fn file(&self, is_shared: bool) -> Option<&'a Dwarf<Bytes<'a>>> {
@@ -78,7 +81,7 @@ impl<'a> Units<'a> {
             .map(|(at, unit)| (unit, at))
     }
 
-    /// Of an inlined call: with its namespace and class, if it has a name for the linker.
+    /// Of an inlined call: with its namespace and class.
     pub fn name_of(
         &mut self,
         first: UnitRef<Bytes<'a>>,
@@ -112,6 +115,15 @@ impl<'a> Units<'a> {
             (entry, is_shared) = (unit.entry(offset).ok()?, to_shared);
             other = Some(unit);
         }
-        plain
+        // The last entry is the declaration, which stands where the source has it.
+        let unit = UnitRef::new(self.file(is_shared)?, other.as_deref().unwrap_or(first.unit));
+        let (start, (read, scopes)) =
+            (unit.header.offset().0, &mut self.scopes[usize::from(is_shared)]);
+        if read.replace(start) != Some(start) {
+            *scopes = Scopes::read(unit);
+        }
+        Some(scopes.around(entry.offset()).fold(plain?, |name, scope| {
+            format!("{}::{name}", String::from_utf8_lossy(&scope[..scope.len().min(NAME_MAX)]))
+        }))
     }
 }

@@ -49,7 +49,9 @@ impl Unwind {
         let below = i64::from(size);
         let (kind, rule) = match (in_runtime, size) {
             ("sigtramp", _) if RETURN_IS_PUSHED => (Kind::Ordinary, Rule::signal(below + 8)),
-            _ if flags & TOP_FRAME != 0 => (Kind::Ordinary, Rule::root()),
+            _ if flags & TOP_FRAME != 0 || name.starts_with("_rt0_") => {
+                (Kind::Ordinary, Rule::root())
+            }
             (_, 0) if RETURN_IS_PUSHED => (kind, Rule::plain(SP, 8, [(RETURN, -8)])),
             _ if RETURN_IS_PUSHED => (kind, Rule::plain(SP, below + 8, [(RETURN, -8), (FP, -16)])),
             (_, 0) => (kind, Rule::plain(SP, 0, [])),

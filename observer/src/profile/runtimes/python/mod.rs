@@ -53,7 +53,7 @@ const DISPATCH: [&str; 16] = [
 ];
 
 const UNREADABLE: &str = "some Python samples have only native frames, because the interpreter's state \
-    could not be read: it may be built with unusual options, or be swapped out";
+    could not be read: it may have over 4,096 threads, be built with unusual options, or be swapped out";
 const FORGOTTEN: &str = "some Python samples have only native frames, because there was no room for their \
     names: raise `max_memory` under [profile]";
 
