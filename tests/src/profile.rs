@@ -226,3 +226,13 @@ impl Bench {
         self.write(name, bytes);
     }
 }
+
+/// A [`Bench`] with these files in it. Their folder is beside the file that calls this.
+#[macro_export]
+macro_rules! bench_of {
+    ($folder:literal: $($name:literal),*) => {{
+        let bench = $crate::profile::Bench::new();
+        $(bench.write($name, include_str!(concat!($folder, "/", $name)));)*
+        bench
+    }};
+}

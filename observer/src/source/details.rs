@@ -100,9 +100,8 @@ fn read(procfs: &Path, key: Key, seen_ns: u64) -> Option<Details> {
     if stat.kernel_thread {
         return Some(Details::ZERO);
     }
-    // Once the first thread has ended, only the others have the memory and the files.
-    let other_thread = (stat.resident_bytes == 0).then(|| live_thread(&folder)).flatten();
-    let folder = other_thread.unwrap_or(folder);
+    let thread = (stat.resident_bytes == 0).then(|| procfs::other_thread(&folder, key.pid));
+    let folder = thread.flatten().map(|id| folder.join(format!("task/{id}"))).unwrap_or(folder);
     let text = |file| read_text(&folder.join(file), 1 << 20);
     let open_files = count_files(&folder.join("fd")).ok();
     let file_limit = text("limits").ok().and_then(|it| number_after(&it, "Max open files"));
@@ -116,12 +115,6 @@ fn read(procfs: &Path, key: Key, seen_ns: u64) -> Option<Details> {
     };
     // A file cannot be read either if the process has just ended.
     (details.is_complete() || procfs::find(procfs, key, seen_ns).is_some()).then_some(details)
-}
-
-fn live_thread(folder: &Path) -> Option<PathBuf> {
-    let mut threads =
-        fs::read_dir(folder.join("task")).ok()?.flatten().map(|entry| entry.path()).take(8);
-    threads.find(|thread| procfs::stat(thread).is_ok_and(|stat| stat.resident_bytes > 0))
 }
 
 /// Since Linux 6.2 the folder's size is the count, and it need not be listed.

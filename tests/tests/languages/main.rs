@@ -8,25 +8,12 @@ mod python_serving;
 use observer_tests::{profile::Bench, program};
 use std::{env, path::PathBuf};
 
-macro_rules! programs {
-    ($($name:literal),*) => { [$(($name, include_str!(concat!("programs/", $name)))),*] };
-}
-
 /// A bench with the programs' sources in it.
 fn bench() -> Bench {
-    let bench = Bench::new();
-    let programs = programs![
-        "shapes.py",
-        "brief.py",
-        "shop.py",
-        "native.c",
-        "shapes.go",
-        "with_c.go",
-        "split.js",
-        "Split.java"
-    ];
-    programs.iter().for_each(|(name, source)| bench.write(name, source));
-    bench
+    observer_tests::bench_of!("programs":
+        "shapes.py", "brief.py", "shop.py", "native.c", "shapes.go", "with_c.go",
+        "split.js", "Split.java"
+    )
 }
 
 /// The paths in a variable, which has them as `PATH` does.

@@ -12,30 +12,13 @@ use observer_tests::{
 };
 use std::path::PathBuf;
 
-macro_rules! scripts {
-    ($($name:literal),*) => { [$(($name, include_str!(concat!("scripts/", $name)))),*] };
-}
-
 /// A bench with the scripts in it.
 fn bench() -> Bench {
-    let bench = Bench::new();
-    let scripts = scripts![
-        "alternate.rb",
-        "compact.rb",
-        "config.ru",
-        "decoy.c",
-        "decoy.rb",
-        "deep.rb",
-        "known_point.rb",
-        "puma.rb",
-        "shop.rb",
-        "spin.rb",
-        "split.rb",
-        "threads.rb",
+    observer_tests::bench_of!("scripts":
+        "alternate.rb", "compact.rb", "config.ru", "decoy.c", "decoy.rb", "deep.rb",
+        "known_point.rb", "puma.rb", "shop.rb", "spin.rb", "split.rb", "threads.rb",
         "workers.rb"
-    ];
-    scripts.iter().for_each(|(name, script)| bench.write(name, script));
-    bench
+    )
 }
 
 #[derive(Clone, Copy)]

@@ -44,6 +44,26 @@ struct Site {
     bytes_to_run: Option<u64>,
 }
 
+#[derive(Default)]
+struct Sites {
+    by_address: HashMap<u64, Site>,
+    size: usize,
+}
+
+impl Sites {
+    /// With the size of them all, to add to.
+    fn at(&mut self, address: u64) -> (&mut Site, &mut usize) {
+        if self.size > SITES_SIZE_MAX && !self.by_address.contains_key(&address) {
+            *self = Self::default();
+        }
+        let site = self.by_address.entry(address).or_insert_with(|| {
+            self.size += SITE_SIZE;
+            Site::default()
+        });
+        (site, &mut self.size)
+    }
+}
+
 pub struct Module {
     pub binary: Arc<Binary>,
     pub interpreter: Option<Interpreter>,
@@ -58,8 +78,7 @@ pub struct Module {
     code: Vec<Segment>,
     rules: Rules,
     symbols: Symbols,
-    sites: HashMap<u64, Site>,
-    sites_size: usize,
+    sites: Sites,
 }
 
 impl Module {
@@ -104,14 +123,13 @@ impl Module {
             go: go.map(Arc::new),
             rules,
             symbols,
-            sites: HashMap::default(),
-            sites_size: 0,
+            sites: Sites::default(),
         })
     }
 
     pub fn size(&self) -> usize {
         let tables = self.rules.size() + self.go.as_ref().map_or(0, |go| go.size());
-        size_of::<Self>() + 4096 + tables + self.symbols.size() + self.sites_size
+        size_of::<Self>() + 4096 + tables + self.symbols.size() + self.sites.size
     }
 
     /// The address, as the file counts them, of the code at `offset` in it.
@@ -132,19 +150,10 @@ impl Module {
         !self.rules.is_empty()
     }
 
-    fn site(&mut self, address: u64) -> &mut Site {
-        if self.sites_size > SITES_SIZE_MAX && !self.sites.contains_key(&address) {
-            self.forget_sites();
-        }
-        self.sites.entry(address).or_insert_with(|| {
-            self.sites_size += SITE_SIZE;
-            Site::default()
-        })
-    }
-
     /// Go's tables, if they must be read before `address` can be unwound or named.
     pub fn unread_go(&self, address: u64) -> Option<&Arc<go::Tables>> {
-        let is_unread = || self.sites.get(&address).is_none_or(|site| site.way.is_none());
+        let is_unread =
+            || self.sites.by_address.get(&address).is_none_or(|site| site.way.is_none());
         self.go.as_ref().filter(|go| go.code.contains(&address) && is_unread())
     }
 
@@ -162,37 +171,35 @@ impl Module {
             Frame::new(&name, FrameKind::Native(code))
         });
         let frames: Box<[_]> = frames.collect();
-        let size = frames_size(&frames);
-        let site = self.site(address);
+        let (site, size) = self.sites.at(address);
+        *size += frames_size(&frames);
         (site.frames, site.way) = (frames, Some(unwind.map_or(Way::Unknown, Way::Go)));
-        self.sites_size += size;
     }
 
     /// `may_run` says whether so many bytes of unwind rules may be run now. If not, the way is unknown
     /// until it is asked for again.
     pub fn way(&mut self, address: u64, may_run: impl FnOnce(u64) -> bool) -> &Way {
-        let Site { way, bytes_to_run, .. } = self.site(address);
-        if way.is_none() {
-            let bytes = bytes_to_run.to_owned().unwrap_or_else(|| self.rules.cost(address));
-            let may_run = self.unread_go(address).is_none() && may_run(bytes);
-            let rule = may_run.then(|| self.rules.rule(address));
-            let size = rule.iter().flatten().map(Rule::size).sum::<usize>();
-            let site = self.site(address);
-            (site.way, site.bytes_to_run) =
-                (rule.map(|it| it.map_or(Way::Unknown, Way::Rule)), Some(bytes));
-            self.sites_size += size;
+        let (site, size) = self.sites.at(address);
+        if site.way.is_none()
+            && !self.go.as_ref().is_some_and(|go| go.code.contains(&address))
+            && may_run(*site.bytes_to_run.get_or_insert_with(|| self.rules.cost(address)))
+        {
+            let rule = self.rules.rule(address);
+            *size += rule.as_ref().map_or(0, Rule::size);
+            site.way = Some(rule.map_or(Way::Unknown, Way::Rule));
         }
-        self.site(address).way.as_ref().unwrap_or(&Way::Unknown)
+        site.way.as_ref().unwrap_or(&Way::Unknown)
     }
 
     /// The function that holds `address`, and for Go then those that were inlined there.
     pub fn frames(&mut self, address: u64) -> &[Arc<Frame>] {
-        if self.site(address).frames.is_empty() {
+        if self.sites.at(address).0.frames.is_empty() {
             let frame = self.name(address, Some(address));
-            self.sites_size += frame.size();
-            self.site(address).frames = [frame].into();
+            let (site, size) = self.sites.at(address);
+            *size += frame.size();
+            site.frames = [frame].into();
         }
-        &self.site(address).frames
+        &self.sites.at(address).0.frames
     }
 
     /// The function that holds `address`, as a frame that was `sampled` there.
@@ -219,6 +226,6 @@ impl Module {
     }
 
     pub fn forget_sites(&mut self) {
-        (self.sites, self.sites_size) = Default::default();
+        self.sites = Sites::default();
     }
 }
