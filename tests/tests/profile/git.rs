@@ -9,10 +9,10 @@ const HZ: u64 = 499;
 /// Each with how often it must run for some hundreds of samples.
 const COMMANDS: [(&str, &str, u32); 5] = [
     ("archive", "--format=tar.gz HEAD", 12),
-    ("log", "-p", 3),
+    ("log", "-p", 5),
     ("pack-objects", "-q --all --stdout --no-reuse-object < /dev/null", 2),
-    ("ls-tree", "-r -l HEAD", 200),
-    ("rev-parse", "HEAD", 500),
+    ("ls-tree", "-r -l HEAD", 500),
+    ("rev-parse", "HEAD", 1000),
 ];
 
 /// 200 files of made-up words, and 100 commits that change some of them.
