@@ -50,4 +50,6 @@ pub mod kind {
     pub const CGROUP_BIRTH: u8 = 7;
     /// A [`ThreadRow`](crate::ThreadRow).
     pub const THREAD: u8 = 8;
+    /// A [`Title`](crate::Title).
+    pub const TITLE: u8 = 9;
 }

@@ -1,7 +1,7 @@
 //! Gives a process a new context when it execs, and tells the daemon what that context means.
 
 use crate::{
-    environment,
+    environment, files,
     kernel::{Task, capped, now_ns, read, read_user, setting},
     maps::{COMMANDS, NO_EXIST},
     process,
@@ -10,11 +10,9 @@ use crate::{
     words,
 };
 use observer_common::{
-    ARGS_MAX, Command, Entry, Field, Key, Loss, Origin, Setting, TEXT_MAX, flag, kind,
+    ARGS_HEAD_MAX, ARGS_MAX, ARGS_TAIL_MAX, Command, Entry, Field, Key, Loss, Origin, Setting,
+    StoredCommand, TEXT_BLOCK as BLOCK, TEXT_MAX, flag, kind,
 };
-
-/// Text is hashed in blocks of this many bytes.
-const BLOCK: usize = 64;
 
 #[inline(always)]
 fn mix(hash: u64, word: u64) -> u64 {
@@ -88,7 +86,8 @@ pub fn capture(hook: Hook, entry: &mut Entry, leader: Task) {
 #[inline(never)]
 pub extern "C" fn publish(hook: Hook) -> u64 {
     let Some(scratch) = hook.scratch() else { return 0 };
-    scratch.stored.command.env_len = 0;
+    let command = &mut scratch.stored.command;
+    (command.env_len, command.executable_len, command.cwd_len, command.argc) = (0, 0, 0, 0);
     let mm: u64 = Task::current().get(Field::TaskMm);
     let start: u64 = read(mm, Field::MmArgStart);
     let whole_len = read::<u64>(mm, Field::MmArgEnd).wrapping_sub(start) as usize;
@@ -97,10 +96,12 @@ pub extern "C" fn publish(hook: Hook) -> u64 {
         return 0;
     }
     if whole_len > ARGS_MAX {
-        lose(Loss::ArgumentsTruncated);
+        keep_end(&mut scratch.stored, mm);
     }
     scratch.stored.command.args_len = args_len as u16;
     environment::capture(hook, scratch, mm);
+    files::capture_executable(hook, mm);
+    files::capture_cwd(hook);
 
     let context = hash_command(hook);
     let stored = &mut scratch.stored;
@@ -122,9 +123,22 @@ pub extern "C" fn publish(hook: Hook) -> u64 {
     hash_origin(stored.command.previous_context, &stored.command.origin)
 }
 
+/// Puts the end of a long command line after its start.
 #[inline(always)]
-fn text_len(command: &Command) -> usize {
-    capped(usize::from(command.args_len) + usize::from(command.env_len), TEXT_MAX)
+fn keep_end(stored: &mut StoredCommand, mm: u64) {
+    lose(Loss::ArgumentsTruncated);
+    let tail = read::<u64>(mm, Field::MmArgEnd).wrapping_sub(ARGS_TAIL_MAX as u64);
+    read_user(&mut stored.text[ARGS_HEAD_MAX..ARGS_MAX], tail);
+    // A program's stack starts with the number of its arguments.
+    let mut argc = [0; 4];
+    read_user(&mut argc, read(mm, Field::MmStartStack));
+    stored.command.argc = u32::from_ne_bytes(argc).max(1);
+}
+
+#[inline(always)]
+pub fn text_len(command: &Command) -> usize {
+    let of_files = usize::from(command.executable_len) + usize::from(command.cwd_len);
+    capped(usize::from(command.args_len) + usize::from(command.env_len) + of_files, TEXT_MAX)
 }
 
 #[inline(always)]
@@ -139,11 +153,13 @@ pub extern "C" fn hash_command(hook: Hook) -> u64 {
     let Some(scratch) = hook.scratch() else { return 0 };
     let command = &scratch.stored.command;
     let len = text_len(command);
-    let shape = u64::from(command.args_len) << 32
+    let shape = u64::from(command.cwd_len) << 48
+        | u64::from(command.args_len) << 32
         | u64::from(command.env_len) << 16
         | u64::from(command.replaces) << 1
         | u64::from(command.pid == 1);
     let mut hash = mix(hash_origin(command.previous_context, &command.origin), shape);
+    hash = mix(hash, u64::from(command.argc));
 
     // The last block must not hold the tail of an earlier command.
     let at = capped(len, TEXT_MAX - BLOCK);

@@ -19,6 +19,8 @@ mod delays;
 #[cfg(target_arch = "bpf")]
 mod environment;
 #[cfg(target_arch = "bpf")]
+mod files;
+#[cfg(target_arch = "bpf")]
 mod hooks;
 #[cfg(target_arch = "bpf")]
 mod kernel;

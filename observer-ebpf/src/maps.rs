@@ -2,7 +2,7 @@
 
 use aya_ebpf::{
     macros::map,
-    maps::{Array, HashMap, LpmTrie, RingBuf},
+    maps::{Array, HashMap, LpmTrie, LruHashMap, RingBuf},
 };
 use observer_common::{
     CgroupPath, ENV_NAME_MAX, Entry, Key, Origin, Overflow, ScopeKey, State, StoredCommand,
@@ -46,6 +46,14 @@ pub static ENV_NAMES: LpmTrie<[u8; ENV_NAME_MAX], u8> = LpmTrie::with_max_entrie
 /// How many names the allow-list has.
 #[map]
 pub static ENV_COUNT: Array<u32> = Array::with_max_entries(1, 0);
+
+/// Whether the config has a use for working directories.
+#[map]
+pub static READS_CWD: Array<u32> = Array::with_max_entries(1, 0);
+
+/// The contexts whose processes' titles the config has a use for.
+#[map]
+pub static TITLED: LruHashMap<u64, u8> = LruHashMap::with_max_entries(2048, 0);
 
 #[map]
 pub static STATE: Array<State> = Array::with_max_entries(1, 0);

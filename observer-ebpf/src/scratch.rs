@@ -42,7 +42,17 @@ pub struct Scratch {
     pub path: CgroupPath,
     pub scope_key: ScopeKey,
     pub scan: Scan,
+    /// How far the walk from the working directory to the root has come.
+    pub place: Place,
     pub stored: StoredCommand,
+}
+
+/// A folder, as the addresses of a `dentry` and a `mount`.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Place {
+    pub dentry: u64,
+    pub mount: u64,
 }
 
 /// The state of a search through an environment.

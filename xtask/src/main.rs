@@ -5,11 +5,13 @@ mod cargo;
 mod ebpf;
 mod fuzz;
 mod guest;
+mod letter_pairs;
 mod package;
 mod profiling_tools;
 mod python_layouts;
 mod ruby_layouts;
 mod run;
+mod servers;
 mod test;
 mod tools;
 
@@ -46,6 +48,8 @@ enum Task {
     BenchProfiler(profiling_tools::BenchArgs),
     /// Write the table that the profiler reads each version of Python by
     PythonLayouts,
+    /// Print the table that tells random letters from chosen ones, given names on stdin
+    LetterPairs,
     /// Add versions of Ruby to the table that the profiler reads them by
     RubyLayouts(ruby_layouts::Args),
 }
@@ -84,6 +88,7 @@ fn perform(task: Task) -> Result<()> {
         Task::Image => package::image::build(&sh).map(|path| println!("{}", path.display())),
         Task::Manifest => package::chart::write_manifest(&sh),
         Task::BenchProfiler(args) => profiling_tools::bench(&sh, &args),
+        Task::LetterPairs => letter_pairs::run(),
         Task::PythonLayouts => python_layouts::write(&sh),
         Task::RubyLayouts(args) => ruby_layouts::add(&sh, &args),
     }

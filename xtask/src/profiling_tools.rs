@@ -33,6 +33,7 @@ pub fn for_tests(sh: &Shell, binary: &str) -> Result<Vec<(String, PathBuf)>> {
             ])
         }
         "languages" => languages(sh),
+        "servers" => Ok(vec![("OBSERVER_TEST_SERVERS".into(), crate::servers::unpack(sh)?)]),
         "history" | "incidents" => {
             tools::apt_install(sh, &["chromium", "sqlite3", "tzdata"]).map(|()| Vec::new())
         }

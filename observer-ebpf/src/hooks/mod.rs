@@ -8,3 +8,4 @@ mod mkdir;
 mod moved;
 mod signal;
 mod sweep;
+mod title;

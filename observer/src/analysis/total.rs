@@ -143,6 +143,7 @@ struct Weights {
     total: u64,
     max_error: u64,
     values: HashMap<Name, Ranked>,
+    no_value: Ranked,
 }
 
 impl Weights {
@@ -158,10 +159,9 @@ impl Weights {
         self.max_error = self.max_error.saturating_add(more.max_error).saturating_add(unlisted);
         for ranked in &more.values {
             let new = || Ranked { value: ranked.value.clone(), weight: 0, commands: Vec::new() };
-            let sum = self.values.entry(ranked.value.clone()).or_insert_with(new);
-            sum.weight = sum.weight.saturating_add(ranked.weight);
-            ranked.commands.iter().for_each(|command| add_behind(&mut sum.commands, command));
+            add_ranked(self.values.entry(ranked.value.clone()).or_insert_with(new), ranked);
         }
+        add_ranked(&mut self.no_value, &more.no_value);
         if self.values.len() > MAX_VALUES {
             let mut values = self.take_in_order();
             self.max_error = self.max_error.saturating_add(values[MAX_VALUES / 2].weight);
@@ -179,9 +179,15 @@ impl Weights {
     fn finish(mut self) -> Ranking {
         let mut values = self.take_in_order();
         values.truncate(LISTED_VALUES);
-        values.iter_mut().for_each(|ranked| ranked.commands.truncate(COMMANDS_BEHIND_A_VALUE));
-        Ranking { total: self.total, max_error: self.max_error, values }
+        let rows = values.iter_mut().chain([&mut self.no_value]);
+        rows.for_each(|ranked| ranked.commands.truncate(COMMANDS_BEHIND_A_VALUE));
+        Ranking { total: self.total, max_error: self.max_error, values, no_value: self.no_value }
     }
+}
+
+fn add_ranked(sum: &mut Ranked, more: &Ranked) {
+    sum.weight = sum.weight.saturating_add(more.weight);
+    more.commands.iter().for_each(|command| add_behind(&mut sum.commands, command));
 }
 
 /// Keeps `commands` in order, and to twice as many as are listed.

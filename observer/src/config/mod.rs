@@ -2,8 +2,10 @@
 
 mod parse;
 mod schema;
+mod sources;
 mod values;
 
 pub use parse::MAX_BYTES;
 pub use schema::*;
+pub use sources::Source;
 pub use values::FREQUENCY_MAX;

@@ -4,8 +4,6 @@ use super::{schema::Config, values::USERS};
 use crate::{model::Invalid, text};
 
 pub const MAX_BYTES: u64 = 1 << 20;
-/// `[[label]]`s and `[[field]]`s together.
-const MAX_KEYS: usize = 32;
 
 impl Config {
     /// Parses the bytes of `file`. `uid_of` looks up the names in `user = "…"`.
@@ -71,33 +69,7 @@ impl Config {
                 return Err((at, cure.to_owned()));
             }
         }
-        for label in &self.labels {
-            let name = &*label.get_ref().name.0;
-            if ["service", "namespace", "pod", "container"].contains(&name) {
-                let why = format!("the Prometheus Operator adds a label named {name:?}");
-                return Err((label.span().start, format!("{why}: use \"app_{name}\"")));
-            }
-        }
-        let labels = self.labels.iter().map(|label| {
-            let (at, label) = (label.span().start, label.get_ref());
-            (at, &label.name.0, label.env.is_some() == label.cmdline.is_some())
-        });
-        let fields = self.fields.iter().map(|field| {
-            let (at, field) = (field.span().start, field.get_ref());
-            (at, &field.name.0, field.env.is_some() == field.cmdline.is_some())
-        });
-        let mut names = Vec::new();
-        for (at, name, both_or_neither) in labels.chain(fields) {
-            if both_or_neither {
-                return Err((at, format!("{name:?} needs one source: give either env or cmdline")));
-            } else if names.contains(&name) {
-                return Err((at, format!("two labels or fields are named {name:?}: rename one")));
-            } else if names.len() == MAX_KEYS {
-                return Err((at, format!("over {MAX_KEYS} labels and fields: remove some")));
-            }
-            names.push(name);
-        }
-        Ok(())
+        self.check_sources()
     }
 }
 
@@ -165,6 +137,16 @@ mod tests {
             ("[[label]]\nname = 'a'", 1, "either env or cmdline"),
             ("[[field]]\nname = 'a'\ncmdline = 'x'", 3, "needs one"),
             ("[[label]]\nname='a'\nenv='A'\n[[field]]\nname='a'\nenv='B'", 4, "rename one"),
+            ("[[field]]\nname='a'\nenv='A'\ncwd='(x)'", 1, "repeat the table"),
+            ("[[field]]\nname='a'\ncwd='(x)'\nmatch='(x)'", 1, "add env"),
+            ("[[label]]\nname='a'\ntitle='(x)'", 1, "title needs cmd"),
+            ("[[label]]\nname='a'\ntitle='(x)'\ncmd=[]", 4, "list is empty"),
+            ("[[label]]\nname='a'\ntitle='(x)'\ncmd=['a', '/bin/b']", 4, "write \"b\""),
+            (
+                "[[field]]\nname='a'\nenv='A'\nserve=false\n[[field]]\nname='a'\nenv='B'\nserve=true",
+                1,
+                "differ in serve",
+            ),
             ("[requests]\nformat = 'jsn'", 2, "did you mean `json`?"),
             ("[history]\ninterval = '100ms'", 2, "from \"1s\""),
             ("[history]\nmax_size = 100", 2, "--no-history"),

@@ -1,9 +1,10 @@
 //! The tables and keys of the config, with their defaults.
 
+use super::sources::{Field, Label};
 use super::values::{
-    Basename, Buckets, Capture, EnvName, HeaderValue, KeyName, Pattern, Url, User, at_least,
-    duration, frequency, history_age, history_interval, history_size, incident_time, nonempty,
-    profile_memory, profile_size, share,
+    Basename, Buckets, EnvName, HeaderValue, Pattern, Url, User, at_least, duration, frequency,
+    history_age, history_interval, history_size, incident_time, nonempty, profile_memory,
+    profile_size, share,
 };
 use crate::model::{Name, SeriesLimits, nanos};
 use bytesize::ByteSize;
@@ -35,11 +36,8 @@ pub struct Config {
 impl Config {
     /// The only variables that may leave the kernel.
     pub fn env_names(&self) -> Vec<&str> {
-        let labels = self.labels.iter().map(|label| label.get_ref().env.as_ref());
-        let fields = self.fields.iter().map(|field| field.get_ref().env.as_ref());
-        let id = self.requests.as_ref().map(|requests| &requests.id_env);
-        let mut names: Vec<&str> =
-            labels.chain(fields).chain([id]).flatten().map(|n| &*n.0).collect();
+        let id = self.requests.as_ref().map(|requests| &*requests.id_env.0);
+        let mut names: Vec<&str> = self.sources().filter_map(|it| it.env).chain(id).collect();
         names.sort_unstable();
         names.dedup();
         names
@@ -52,10 +50,8 @@ impl Config {
             .chain(duration.iter().map(DurationHistogram::selectors))
             .chain(prepare.iter().map(PrepareHistogram::selectors))
             .chain(self.details.iter().map(Details::selectors));
-        let captures = (self.labels.iter().map(|label| &label.get_ref().cmdline))
-            .chain(self.fields.iter().map(|field| &field.get_ref().cmdline));
         let patterns = selectors.filter_map(|selectors| Some(&selectors.cmdline?.0));
-        patterns.chain(captures.flatten().map(|capture| &capture.0))
+        patterns.chain(self.sources().filter_map(|source| source.cmdline))
     }
 }
 
@@ -181,32 +177,6 @@ with_selectors! {
 pub struct Histograms {
     pub duration: Option<DurationHistogram>,
     pub prepare: Option<PrepareHistogram>,
-}
-
-#[derive(Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Label {
-    pub name: KeyName,
-    pub env: Option<EnvName>,
-    pub cmdline: Option<Capture>,
-    #[serde(default = "Label::default_max_values", deserialize_with = "at_least::<_, 1>")]
-    pub max_values: usize,
-}
-
-impl Label {
-    fn default_max_values() -> usize {
-        100
-    }
-}
-
-#[derive(Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Field {
-    pub name: KeyName,
-    pub env: Option<EnvName>,
-    pub cmdline: Option<Capture>,
-    #[serde(default)]
-    pub serve: bool,
 }
 
 /// Adds a tool with subcommands, or extends a known one.

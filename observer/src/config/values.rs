@@ -190,6 +190,28 @@ impl TryFrom<String> for Basename {
     }
 }
 
+/// A string, or a list of them.
+#[derive(Debug)]
+pub struct OneOrMore<T>(pub Vec<T>);
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for OneOrMore<T> {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        let items = match Value::deserialize(input)? {
+            Value::Array(items) if items.is_empty() => {
+                return Err(D::Error::custom(
+                    "the list is empty, and would match nothing: fill it",
+                ));
+            }
+            Value::Array(items) => items,
+            one => vec![one],
+        };
+        let parse = |item| {
+            T::deserialize(item).map_err(|error: toml::de::Error| D::Error::custom(error.message()))
+        };
+        items.into_iter().map(parse).collect::<Result<_, _>>().map(Self)
+    }
+}
+
 /// The name of a label or field.
 #[derive(Debug, Deserialize)]
 #[serde(try_from = "String")]

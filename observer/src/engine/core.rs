@@ -85,11 +85,15 @@ impl Core {
     pub fn apply(&mut self, event: Event, now_ns: u64) {
         match event {
             Event::Reading(reading) => self.apply_reading(&reading, now_ns),
-            Event::Exec { command, args, env } => {
-                self.namer.exec(&command, args, env);
+            Event::Exec { command, line } => {
+                self.namer.exec(&command, line);
                 self.owners.note_exec(&command.origin);
                 self.time_exec(&command);
             }
+            Event::LastTitle { key, context, title } => {
+                self.namer.titles.take_last(key, context, title, now_ns);
+            }
+            Event::Title { key, title } => self.namer.titles.take_answer(key, title),
             Event::CgroupCreated { id, time_ns, path } => {
                 let cgroup = self.namer.cgroup_created(id, &path, now_ns);
                 let is_own = |(_, len): &(&str, usize)| *len == path.len();
@@ -105,6 +109,8 @@ impl Core {
                 self.processes.raise_runtimes(|key| later_runtimes_ns.get(&key).copied());
                 self.processes.settle_all(began_ns, now_ns);
                 self.advance(now_ns);
+                let unnamed = self.unnamed.iter().filter_map(|credit| Some(credit.process?.key));
+                self.namer.titles.keep_only(self.processes.keys().chain(unnamed), began_ns);
                 self.ledger.maintain(now_ns);
                 self.ask_for_details(now_ns);
                 if self.namer.is_collection_due(now_ns) {
@@ -182,7 +188,7 @@ impl Core {
         let Self { namer, owners, ledger, unnamed, .. } = self;
         for credit in std::mem::take(unnamed).into_iter().chain(self.processes.credits.drain(..)) {
             let origin = &credit.origin;
-            let identity = match namer.identity(origin) {
+            let identity = match namer.identity_of(origin, credit.process) {
                 Ok(identity) => identity,
                 Err(Pending)
                     if max_unnamed > 0
@@ -217,7 +223,8 @@ impl Core {
         }
         self.requests_reviewed_ns = now_ns;
         let members = self.processes.open(now_ns).filter_map(|(origin, process, _)| {
-            let identity = self.namer.identity(origin).ok().filter(|it| it.request_id.is_some())?;
+            self.namer.identity(origin).ok().filter(|it| it.request_id.is_some())?;
+            let identity = self.namer.identity_of(origin, Some(process.sighting())).ok()?;
             Some(Member { is_topmost: self.namer.is_topmost(origin, &identity), identity, process })
         });
         self.ledger.requests.review(members.collect(), now_ns, all);
@@ -229,7 +236,7 @@ impl Core {
         self.advance(now_ns);
         let running = self.processes.open(now_ns).filter(|(.., is_running)| *is_running);
         let named = running.filter_map(|(origin, process, _)| {
-            let identity = self.namer.identity(origin).ok()?;
+            let identity = self.namer.identity_of(origin, Some(process.sighting())).ok()?;
             let _ = self.owners.review(origin, &mut self.namer);
             Some(self.namer.describe(origin, process, identity))
         });
@@ -278,7 +285,7 @@ impl Core {
     pub fn take_interval(&mut self, now_ns: u64) -> Option<Period> {
         let running = self.processes.open(now_ns).filter(|(.., is_running)| *is_running);
         let named = running.filter_map(|(origin, process, _)| {
-            let identity = self.namer.identity(origin).ok()?;
+            let identity = self.namer.identity_of(origin, Some(process.sighting())).ok()?;
             Some(self.namer.describe(origin, process, identity))
         });
         self.ledger.take_interval(named, now_ns)
@@ -321,8 +328,8 @@ impl Core {
         exited.map(|reading| reading.key)
     }
 
-    pub fn awaits_cmdlines(&self) -> bool {
-        self.namer.awaits_cmdlines()
+    pub fn awaits_procfs(&self) -> bool {
+        self.namer.awaits_procfs()
     }
 
     /// Whether someone is waiting for each process as it finishes.
@@ -332,9 +339,10 @@ impl Core {
             || self.ledger.exits.is_tailed()
     }
 
-    /// Whether a log is streaming or a name is awaited, so that it should advance often.
+    /// Whether it should advance often: a log is streaming, a name is awaited, or the probes must
+    /// soon be told of a new command whose titles they are to read.
     pub fn is_busy(&self) -> bool {
-        self.is_streaming() || self.namer.is_waiting()
+        self.is_streaming() || self.namer.is_waiting() || self.namer.reads_titles()
     }
 
     /// Whether it needs a sweep by `soon_ns`, ahead of the regular one.

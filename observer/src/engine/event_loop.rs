@@ -11,6 +11,7 @@ use crate::{
 };
 use anyhow::Result;
 use std::{
+    collections::VecDeque,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
@@ -26,6 +27,8 @@ const BUSY_POLL_NS: u64 = 50 * MS;
 const SWEEP_PERIOD_NS: u64 = 15 * SECOND_NS;
 /// Sweeps on demand may take one part in this many of a CPU, and come at least once a second.
 const SWEEP_SHARE: u64 = 100;
+/// A report waits this long for the names of the processes that its sweep was the first to see.
+const NAMING_PATIENCE_NS: u64 = 50 * MS;
 
 pub struct Outputs {
     /// `None` outside the daemon.
@@ -40,6 +43,8 @@ pub struct Engine {
     sources: Sources,
     outputs: Outputs,
     inbox: Inbox,
+    /// What came while procfs was awaited.
+    postponed: VecDeque<Message>,
     last_sweep_ns: u64,
     sweep_cost_ns: u64,
     sweep_works: bool,
@@ -57,6 +62,7 @@ impl Engine {
             sources,
             outputs,
             inbox,
+            postponed: VecDeque::new(),
             last_sweep_ns,
             sweep_cost_ns,
             sweep_works: true,
@@ -68,8 +74,8 @@ impl Engine {
     /// Reads and names the processes that are already running.
     pub fn take_baselines(&mut self) -> Result<()> {
         self.sweep()?;
-        self.await_cmdlines(SECOND_NS);
-        self.step(Core::catch_up);
+        self.await_procfs(SECOND_NS);
+        self.catch_up();
         Ok(())
     }
 
@@ -78,7 +84,7 @@ impl Engine {
             let timeout_ns = if self.core.is_busy() { BUSY_POLL_NS } else { SECOND_NS };
             self.inbox.wait(&self.sources.probes.ring, timeout_ns);
             self.drain(false);
-            while let Some(message) = self.inbox.next() {
+            while let Some(message) = self.postponed.pop_front().or_else(|| self.inbox.next()) {
                 if let Message::Stop { patience_ns, reply } = message {
                     let last = (self.stop(patience_ns), self.interval());
                     drop(self);
@@ -189,13 +195,13 @@ impl Engine {
                     Freshness::Scrape => self.sweep_gap_ns(),
                     Freshness::Live => self.sweep_gap_ns() / 10,
                 });
-                self.step(Core::catch_up);
+                self.catch_up();
                 let _ = reply.send(self.report());
             }
             Message::Interval { reply } => {
                 self.drain(true);
                 self.sweep_if_older(self.sweep_gap_ns() / 10);
-                self.step(Core::catch_up);
+                self.catch_up();
                 let _ = reply.send(self.interval());
             }
             Message::Tail { seen, reply } => {
@@ -229,7 +235,7 @@ impl Engine {
         if let (Some(log), Some(output)) = (&mut self.outputs.request_log, request_log) {
             log.switch_to(&config, output)?;
         }
-        self.sources.probes.allow_env(&config.env_names())?;
+        self.sources.probes.allow(&super::start::allowed_by(&config))?;
         self.step(|core, now_ns| core.configure(config.clone(), now_ns));
         if let (Some(log), None) = (&mut self.outputs.request_log, &config.requests) {
             log.close();
@@ -237,8 +243,17 @@ impl Engine {
         Ok(())
     }
 
+    /// Credits and counts what is running. That may be the first call for a process's title.
+    fn catch_up(&mut self) {
+        self.step(Core::catch_up);
+        if self.core.awaits_procfs() {
+            self.await_procfs(NAMING_PATIENCE_NS);
+            self.step(Core::catch_up);
+        }
+    }
+
     /// Gives procfs up to `patience_ns` to answer what it has been asked so far.
-    fn await_cmdlines(&mut self, patience_ns: u64) {
+    fn await_procfs(&mut self, patience_ns: u64) {
         let deadline_ns = clock::now_ns() + patience_ns;
         // Containers' names get one turn: one that is not there yet may take seconds.
         let mut is_waiting = self.core.is_busy();
@@ -246,10 +261,13 @@ impl Engine {
             self.inbox.wait(&self.sources.probes.ring, 10 * MS);
             self.drain(false);
             while let Some(message) = self.inbox.next() {
-                self.serve(message);
+                match message {
+                    Message::Event(event) => self.apply(event, clock::now_ns()),
+                    other => self.postponed.push_back(other),
+                }
             }
             self.step(Core::advance);
-            is_waiting = self.core.awaits_cmdlines();
+            is_waiting = self.core.awaits_procfs();
         }
     }
 
@@ -289,7 +307,7 @@ impl Engine {
             thread::sleep(Duration::from_millis(5));
             self.drain(true);
         }
-        self.await_cmdlines(100 * MS);
+        self.await_procfs(100 * MS);
         self.step(Core::close);
         self.report()
     }

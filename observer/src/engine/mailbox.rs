@@ -18,7 +18,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-/// Most are command lines, of up to 4 KiB each.
+/// Most are command lines, of up to 6 KiB each.
 const MAX_MESSAGES: usize = 512;
 
 /// How old the sweep behind a report may be.

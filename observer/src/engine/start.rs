@@ -16,7 +16,7 @@ use crate::{
         clock,
         delays::DelayAccounting,
         machine, memory,
-        probe::{self, Probes},
+        probe::{self, Allowed, Probes},
         users::UserNames,
     },
 };
@@ -40,13 +40,21 @@ pub struct Options {
     pub finished: Option<SyncSender<ProcessRow>>,
 }
 
+pub(super) fn allowed_by(config: &Config) -> Allowed<'_> {
+    Allowed {
+        env_names: config.env_names(),
+        cwd: config.reads_cwd(),
+        titles: config.reads_titles(),
+    }
+}
+
 /// From its return on, every process is counted.
 pub fn start(options: Options) -> Result<Handle> {
     let Options { probe, config, is_daemon, records, finished } = options;
     let request_log = is_daemon.then(|| RequestLog::open(&config)).transpose()?;
     // First, so that it reads every cgroup's baseline while the probes load.
     let cgroups = CgroupWorker::start(&probe.paths, &probe.cgroups, config.series.limits())?;
-    let probes = Probes::load(&probe, &config.env_names())?;
+    let probes = Probes::load(&probe, &allowed_by(&config))?;
     let delays = Arc::new(DelayAccounting::new(&probe.paths.procfs, &probes.layout));
     let (inbox, mailbox) = mailbox::channel()?;
     let settings = Settings {

@@ -15,10 +15,9 @@ pub struct Disclosure {
 
 impl Disclosure {
     pub fn of(config: &Config) -> Self {
-        let fields = config.fields.iter().map(toml::Spanned::get_ref).filter(|field| field.serve);
         Self {
-            fields: fields.map(|field| field.name.0.clone()).collect(),
-            labels: config.labels.iter().map(|label| label.get_ref().name.0.clone()).collect(),
+            fields: config.field_names().into_iter().filter(|name| config.serves(name)).collect(),
+            labels: config.label_names(),
             request_ids: config.requests.as_ref().is_some_and(|requests| requests.serve_ids),
             args: config.history.serve_args,
         }

@@ -1,5 +1,6 @@
 //! Hides the credentials in a command line that can be recognised by their shape or their option.
 
+use crate::model::command_line::GAP;
 use regex::Regex;
 use std::sync::LazyLock;
 
@@ -56,7 +57,14 @@ pub fn masked(args: &[u8]) -> Vec<String> {
         let previous = at.checked_sub(1).map_or("", |at| argv[at]);
         // In a shell's script, an assignment ends with its word.
         let is_script = at >= 2 && argv[at - 2].ends_with("sh") && previous == "-c";
-        if Some(previous) == short || OPTION.is_match(previous) && !arg.starts_with("--") {
+        // What was left out of a long command line may have shown that this is a secret.
+        let follows_gap = previous.starts_with(GAP) && previous.len() < 64 && !arg.starts_with('-');
+        if arg.starts_with(GAP) {
+            return GAP.to_owned();
+        } else if follows_gap
+            || Some(previous) == short
+            || OPTION.is_match(previous) && !arg.starts_with("--")
+        {
             return MASK.to_owned();
         } else if let Some(option) =
             attached.filter(|option| arg.len() > 2 && arg.starts_with(option))
@@ -104,6 +112,12 @@ mod tests {
             );
         }
         assert_eq!(masked(&format!("echo|glpat-{}", "a1".repeat(10))), "echo|***");
+    }
+
+    #[test]
+    fn what_follows_a_gap_is_hidden() {
+        assert_eq!(masked("curl|--data|a…|…hunter2"), "curl|--data|a…|…");
+        assert_eq!(masked("curl|--data|a…|…ssword|hunter2|-v"), "curl|--data|a…|…|***|-v");
     }
 
     #[test]

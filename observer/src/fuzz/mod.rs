@@ -5,7 +5,7 @@ use crate::{
     config::Config,
     export::mask,
     model::CommandLine,
-    naming::{Cgroup, Facts, Rules, workload_name},
+    naming::{Cgroup, Facts, Rules, container_name, workload_name},
     profile,
     source::{
         cgroups,
@@ -42,9 +42,7 @@ fn parse(input: &[u8]) {
         b'h' => profile::parse_journal(bytes),
         b's' => profile::parse_samples(bytes),
         b'y' => profile::parse_ruby_heap(bytes),
-        b'k' => assert!(
-            text.starts_with(workload_name(text, &["node".to_owned()])) || text.contains("runner")
-        ),
+        b'k' => drop((workload_name(text), container_name(text, text))),
         b'm' => drop(mask::masked(bytes)),
         b'p' => drop((
             procfs::parse_stat(text),
@@ -63,6 +61,7 @@ fn name(args: &[u8], path: &str) {
     let facts = Facts::from(CommandLine {
         args: args.into(),
         env: args.into(),
+        program: args[args.len() / 2..].into(),
         comm,
         may_be_title: comm[0] % 2 == 0,
         ..CommandLine::default()

@@ -212,7 +212,7 @@ impl FileReader {
                 let mut ranking = |unit| Ranking {
                     total: cells.scaled(unit),
                     max_error: cells.scaled(unit),
-                    values: Vec::new(),
+                    ..Ranking::default()
                 };
                 FieldRanking {
                     name,
@@ -239,6 +239,10 @@ impl FileReader {
                 };
                 let ranked = |weight| Ranked { value: value.clone(), weight, commands: Vec::new() };
                 match label_set {
+                    None if value.is_empty() => {
+                        field.cpu_ns.no_value.weight = cpu_ns.unwrap_or(0);
+                        field.io_bytes.no_value.weight = io_bytes.unwrap_or(0);
+                    }
                     None => {
                         field.cpu_ns.values.extend(cpu_ns.map(ranked));
                         field.io_bytes.values.extend(io_bytes.map(ranked));
@@ -248,9 +252,9 @@ impl FileReader {
                             labels: self.label_set(id).labels,
                             weight: cpu_ns.unwrap_or(0),
                         };
-                        if let Some(ranked) =
-                            field.cpu_ns.values.iter_mut().find(|it| it.value == value)
-                        {
+                        let Ranking { values, no_value, .. } = &mut field.cpu_ns;
+                        let mut rows = values.iter_mut().chain([no_value]);
+                        if let Some(ranked) = rows.find(|it| it.value == value) {
                             ranked.commands.push(command);
                         }
                     }

@@ -190,9 +190,10 @@ fn an_interval_reads_back_as_it_was_written() {
     let mut pressure =
         [1, 3, 5, 7].map(|us| Stall { waiting_us: Some(us), stalled_us: Some(us + 1) });
     pressure[3].waiting_us = None;
-    let ranking = |commands| Ranking {
+    let ranking = |commands: Vec<RankedCommand>| Ranking {
         total: 9000,
         max_error: 1000,
+        no_value: Ranked { value: "".into(), weight: 7000, commands: commands.clone() },
         values: vec![Ranked { value: hostile.into(), weight: 5000, commands }],
     };
     let period = Period {

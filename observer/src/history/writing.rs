@@ -193,15 +193,14 @@ impl FileWriter {
         let mut weights = BTreeMap::<&Name, [Option<u64>; 2]>::new();
         for (at, ranking) in [cpu, io].into_iter().enumerate() {
             ranking
-                .values
-                .iter()
+                .rows()
                 .for_each(|it| weights.entry(&it.value).or_default()[at] = Some(it.weight));
         }
         for (value, [cpu_ns, io_bytes]) in weights {
             let row = keyed().count(name).count(self.name(value)?).count(None);
             self.insert("field_weights", row.micros(cpu_ns).count(io_bytes))?;
         }
-        for ranked in &cpu.values {
+        for ranked in cpu.rows() {
             for command in &ranked.commands {
                 let row = keyed().count(name).count(self.name(&ranked.value)?);
                 let row = row.count(self.label_set(&command.labels, None)?);

@@ -6,13 +6,13 @@ use super::{
     keeper::Keeper,
     prepare::Prepare,
     processes::Credit,
-    ranking::Rankings,
+    ranking::{Rankings, Users},
     requests::{Member, Requests},
     series::Series,
 };
 use crate::{
     config::Config,
-    model::{Accounts, Fetches, FieldRanking, Identity, Kept, Period, ProcessRow},
+    model::{Accounts, Fetches, FieldRanking, Identity, Kept, Name, Period, ProcessRow},
 };
 use observer_common::Outcome;
 use std::{cmp::Reverse, sync::Arc};
@@ -37,6 +37,8 @@ pub struct Ledger {
     pub exits: RecentExits,
     pub fetches: Fetches,
     config: Arc<Config>,
+    field_names: Vec<Name>,
+    field_users: Users,
     series: Series,
     rankings: Rankings,
     recording: Option<Recording>,
@@ -50,6 +52,7 @@ impl Ledger {
         self.series.configure(config.clone());
         self.prepare.configure(config.clone());
         self.details.end_pause();
+        self.field_names = config.field_names();
         self.config = config;
     }
 
@@ -75,11 +78,12 @@ impl Ledger {
         let labels = &identity.labels;
         self.series.credit(labels, rise, *peak_bytes, now_ns);
         self.series.note_cgroup_owner(identity, now_ns);
-        self.rankings.credit(identity, rise, now_ns);
+        self.field_users.note(identity);
+        self.rankings.credit(&self.field_names, identity, rise, now_ns);
         if let Some(Recording { keeper, rankings, has_oom_kills }) = &mut self.recording {
             *has_oom_kills |= rise.exits[Outcome::Oom as usize] > 0;
             // An interval is one slice, however long it lasts.
-            rankings.credit(identity, rise, keeper.began_ns);
+            rankings.credit(&self.field_names, identity, rise, keeper.began_ns);
         }
         if identity.timed {
             self.series.expect_lifetimes(labels);
@@ -87,7 +91,7 @@ impl Ledger {
         let is_in_request = self.requests.is_on() && identity.request_id.is_some();
 
         let Some(&process) = credit.finished.as_deref() else {
-            if is_in_request && credit.is_sum {
+            if is_in_request && credit.process.is_none() {
                 self.requests.add_sum(identity, rise, *peak_bytes, is_topmost(), now_ns);
             }
             return;
@@ -141,8 +145,8 @@ impl Ledger {
     }
 
     fn fields(&self, rankings: &Rankings, values: usize, now_ns: u64) -> Vec<FieldRanking> {
-        let names = self.config.fields.iter().map(|field| &field.get_ref().name.0);
-        names.map(|name| rankings.report(name, values, now_ns)).collect()
+        let report = |name| rankings.report(name, &self.field_users, values, now_ns);
+        self.field_names.iter().map(report).collect()
     }
 
     pub fn accounts(&self, now_ns: u64) -> Accounts {

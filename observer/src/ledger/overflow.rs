@@ -35,7 +35,7 @@ impl OverflowSums {
             self.credited.remove(&origin);
         }
         let peak_bytes = sum.peak_pages * self.page_bytes;
-        let credit = Credit { origin, rise, peak_bytes, finished: None, is_sum: true };
+        let credit = Credit { origin, rise, peak_bytes, finished: None, process: None };
         (rise != Totals::default()).then_some(credit)
     }
 

@@ -3,7 +3,7 @@
 //! Each reading is a lower bound on a process's final counters, and only the rise above what has
 //! been credited is credited. So readings may be repeated, lost or reordered.
 
-use crate::model::{Exit, Limit, Process, SECOND_NS, Totals, held_until_ns};
+use crate::model::{Exit, Limit, Process, SECOND_NS, Sighting, Totals, held_until_ns};
 use foldhash::{HashMap, HashSet};
 use observer_common::{Key, Origin, Outcome, Reading, Usage, flag, kind};
 
@@ -32,8 +32,8 @@ pub struct Credit {
     pub peak_bytes: u64,
     /// Given once for each process that exits, when its usage is final.
     pub finished: Option<Box<Process>>,
-    /// This is a sum of whole processes, of which nothing else is known.
-    pub is_sum: bool,
+    /// `None` for a sum of whole processes, of which nothing else is known.
+    pub process: Option<Sighting>,
 }
 
 struct Tracked {
@@ -73,7 +73,7 @@ impl Processes {
         let (mut seen, mut tracked) = (0, None::<HashSet<Key>>);
         move |key| {
             seen += 1;
-            let keys = || self.tracked.keys().map(|(key, _)| *key).collect();
+            let keys = || self.keys().collect();
             seen <= self.max_tracked || tracked.get_or_insert_with(keys).contains(key)
         }
     }
@@ -197,6 +197,10 @@ impl Processes {
         tracked.chain(self.credits.iter().map(|credit| &credit.origin))
     }
 
+    pub fn keys(&self) -> impl Iterator<Item = Key> {
+        self.tracked.keys().map(|(key, _)| *key)
+    }
+
     /// What grows between sweeps.
     pub fn backlog(&self) -> usize {
         self.tombstones.len()
@@ -289,7 +293,11 @@ impl Tracked {
             rise,
             peak_bytes: page_bytes * if has_risen { peak_pages } else { resident_pages },
             finished: finishes.then(|| self.describe(page_bytes).into()),
-            is_sum: false,
+            process: Some(Sighting {
+                key: self.latest.key,
+                time_ns: self.latest.time_ns,
+                has_ended: exited,
+            }),
         })
     }
 

@@ -222,11 +222,11 @@ impl Series {
     /// Replaces values past a label's `max_values` with `other`.
     fn with_values_capped<'a>(&self, labels: &'a Labels) -> Cow<'a, Labels> {
         let mut capped = Cow::Borrowed(labels);
-        for label in self.config.labels.iter().map(toml::Spanned::get_ref) {
-            let name = &label.name.0;
-            if let (Some(value), Some(known)) = (labels.extra.get(name), self.values.get(name))
+        for (name, value) in &labels.extra {
+            if let Some(known) = self.values.get(name)
                 && !known.contains_key(value)
-                && known.len() - usize::from(known.contains_key(OTHER)) >= label.max_values
+                && known.len() - usize::from(known.contains_key(OTHER))
+                    >= self.config.max_values(name)
             {
                 capped.to_mut().extra.insert(name.clone(), OTHER.into());
             }

@@ -1,30 +1,16 @@
 //! What the sources tell the core, and what the core asks of them.
 
 use super::{
+    command_line::CommandLine,
     container::{ContainerQuery, Lookup},
     details::Details,
     fetches::Fetches,
+    labels::Name,
     pressure::CgroupOwner,
 };
 use foldhash::HashMap;
 use observer_common::{Command, Key, Origin, Overflow, Reading};
 use std::sync::Arc;
-
-/// A command line, as a probe or procfs gave it.
-#[derive(Clone, Debug, Default)]
-pub struct CommandLine {
-    /// Each ends in a NUL.
-    pub args: Arc<[u8]>,
-    /// The allow-listed `NAME=value`s, likewise.
-    pub env: Box<[u8]>,
-    pub comm: [u8; 16],
-    /// The same process ran the previous command.
-    pub replaces: bool,
-    /// `args` was not read at exec, so the process may have rewritten it.
-    pub may_be_title: bool,
-    pub is_init: bool,
-    pub kernel_thread: bool,
-}
 
 #[derive(Clone, Debug)]
 pub enum Event {
@@ -33,8 +19,13 @@ pub enum Event {
     /// Defines a context.
     Exec {
         command: Command,
-        args: Arc<[u8]>,
-        env: Box<[u8]>,
+        line: CommandLine,
+    },
+    /// The title that a process had as it exited.
+    LastTitle {
+        key: Key,
+        context: u64,
+        title: Name,
     },
     CgroupCreated {
         id: u64,
@@ -71,6 +62,11 @@ pub enum Event {
         context: u64,
         line: Option<CommandLine>,
     },
+    /// Answers [`Question::Title`]. `None` if the process is gone.
+    Title {
+        key: Key,
+        title: Option<Name>,
+    },
     /// Answers [`Question::ContainerName`].
     ContainerName {
         key: String,
@@ -89,7 +85,7 @@ pub enum Event {
 /// Takes an event from a worker's thread to the core.
 pub type Deliver = Arc<dyn Fn(Event) + Send + Sync>;
 
-/// The first two are answered at once, the next three by a worker, and the last two not at all.
+/// The first two are answered at once, the next four by a worker, and the last three not at all.
 #[derive(Clone, Debug)]
 pub enum Question {
     CgroupPath(u64),
@@ -98,6 +94,10 @@ pub enum Question {
     /// For a process whose exec no probe saw. It was alive at `seen_ns`.
     CommandLine {
         context: u64,
+        key: Key,
+        seen_ns: u64,
+    },
+    Title {
         key: Key,
         seen_ns: u64,
     },
@@ -112,6 +112,8 @@ pub enum Question {
         keys: Vec<Key>,
         seen_ns: u64,
     },
+    /// Has the probes read the title of each process of this context as it exits.
+    WatchTitles(u64),
     /// Frees the room that a cgroup's path takes in the probes.
     ForgetCgroup(u64),
     /// Has the pressure and quotas of a cgroup added to its owner's. The ids are an origin's.

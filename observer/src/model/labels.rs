@@ -71,4 +71,6 @@ pub struct Identity {
     pub detailed: bool,
     /// The service that owns its cgroup, unless that is its own.
     pub runs_in: Option<Name>,
+    /// A bit for each of the config's sources that may yet take a value from a process's title.
+    pub open_titles: u64,
 }

@@ -21,6 +21,7 @@ limits! {
     CommandText = "command_text",
     CommandAncestors = "command_ancestors",
     CommandLookups = "command_lookups",
+    Titles = "titles",
     ContainerLookups = "container_lookups",
     StateFile = "state_file",
     UnnamedUsage = "unnamed_usage",

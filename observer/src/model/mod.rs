@@ -2,6 +2,7 @@
 
 pub mod allowance;
 mod cause;
+pub mod command_line;
 mod container;
 pub mod counters;
 mod details;
@@ -25,13 +26,14 @@ mod time;
 mod window;
 
 pub use cause::Cause;
+pub use command_line::CommandLine;
 pub use container::{
     ContainerNames, ContainerQuery, ContainerRuntime, ContainerStart, Lookup, SANDBOX,
 };
 pub use counters::{OUTCOMES, Totals, Waits};
 pub use details::Details;
 pub use error::Invalid;
-pub use event::{CommandLine, Deliver, Event, Question};
+pub use event::{Deliver, Event, Question};
 pub use fetches::{Fetches, SCRAPER_TIMEOUT_NS, ScraperProgress};
 pub use histogram::Histogram;
 pub use incident::{
@@ -43,7 +45,7 @@ pub use period::{Kept, Period, ServiceRow, Span};
 pub use pressure::{
     CgroupOwner, Pressure, PressureReport, RESOURCES, ServicePressure, Stall, add_rise,
 };
-pub use process::{Exit, Process, ProcessRow, Tail, held_until_ns};
+pub use process::{Exit, Process, ProcessRow, Sighting, Tail, held_until_ns};
 pub use profiling::ProfileCounts;
 pub use quotas::{Quotas, ServiceQuotas};
 pub use request::{Cost, Request, RequestRecord, RequestRow};
@@ -53,7 +55,7 @@ pub use samples::{NamedFrame, OTHER_STACKS, SampleFilter, SampleSum, Samples};
 pub use service_table::{SeriesLimits, ServiceTable};
 pub use snapshot::{
     Accounts, CommandRow, FieldRanking, Health, Host, HostCpu, PrepareRow, Ranked, RankedCommand,
-    Ranking, Snapshot,
+    Ranking, Snapshot, shown_value,
 };
 pub use time::{MILLISECOND_NS, SECOND_NS, nanos, seconds};
 pub use window::{Course, ExitsPage, Gap, Point, Seek, ServiceFilter, Spell, Window};

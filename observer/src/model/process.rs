@@ -15,6 +15,14 @@ pub fn held_until_ns(key: Key, flags: u8) -> u64 {
     if flags & flag::EXECED == 0 { key.start_ns.saturating_add(YOUNG_NS) } else { 0 }
 }
 
+/// A process, as it was last seen.
+#[derive(Clone, Copy, Debug)]
+pub struct Sighting {
+    pub key: Key,
+    pub time_ns: u64,
+    pub has_ended: bool,
+}
+
 /// How a process ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Exit {
@@ -89,6 +97,11 @@ impl Process {
         Key { start_ns: self.start_ns, pid: self.pid, pad: 0 }
     }
 
+    pub fn sighting(&self) -> Sighting {
+        let time_ns = self.start_ns.saturating_add(self.usage.real_ns);
+        Sighting { key: self.key(), time_ns, has_ended: self.exit.is_some() }
+    }
+
     /// Moves its times to another clock.
     pub fn retime(&mut self, convert: impl Fn(u64) -> u64) {
         self.start_ns = convert(self.start_ns);
@@ -133,7 +146,7 @@ impl ProcessRow {
 
     /// When it ended, or was last seen running.
     pub fn end_ns(&self) -> u64 {
-        self.process.start_ns.saturating_add(self.process.usage.real_ns)
+        self.process.sighting().time_ns
     }
 }
 

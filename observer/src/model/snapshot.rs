@@ -114,14 +114,34 @@ pub struct FieldRanking {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Ranking {
+    /// Of all that has a value.
     pub total: u64,
     /// No value's true weight exceeds its listed one by more than this.
     pub max_error: u64,
     /// Heaviest first.
     pub values: Vec<Ranked>,
+    /// What had no value, in the services that have had one. Its own `value` is empty.
+    pub no_value: Ranked,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+impl Ranking {
+    /// What shares are shares of.
+    pub fn whole(&self) -> u64 {
+        self.total.saturating_add(self.no_value.weight)
+    }
+
+    /// The values, and then any remainder.
+    pub fn rows(&self) -> impl Iterator<Item = &Ranked> {
+        self.values.iter().chain(Some(&self.no_value).filter(|rest| rest.weight > 0))
+    }
+}
+
+/// A field's value, or the lack of one, as people are shown it.
+pub fn shown_value(value: &str) -> &str {
+    if value.is_empty() { "(no value)" } else { value }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Ranked {
     pub value: Name,
     pub weight: u64,

@@ -1,6 +1,10 @@
 //! What a cgroup's path says about the processes in it.
 
-use super::unit::{self, is_hex, is_uuid};
+use super::{
+    generated::{Place, fold, is_hex},
+    machines,
+    unit::{self, is_uuid},
+};
 use crate::{
     model::{ContainerNames, ContainerQuery, ContainerRuntime, Name, Service},
     text,
@@ -22,8 +26,8 @@ pub struct Container {
     pub runtime: ContainerRuntime,
     /// The length of the part of the path that ends with it.
     pub end: usize,
-    /// It runs inside a unit of its own, which names it.
-    pub named_by_unit: bool,
+    /// It runs inside a unit of its own, or in a machine whose files are out of sight.
+    pub named_by_path: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -72,12 +76,13 @@ impl Cgroup {
                     cgroup.set(Kind::Unit, &unit::fold(component), end);
                     in_manager = unit::is_manager(component);
                 } else if depth == 1 {
-                    cgroup.set(Kind::Plain, component, end);
+                    cgroup.set(Kind::Plain, &fold(component, Place::Elsewhere), end);
                 } else if depth == 2
                     && cgroup.kind == Kind::Plain
                     && !component.contains(|c: char| c.is_ascii_digit())
                 {
-                    cgroup.set(Kind::Plain, &format!("{parent}/{component}"), end);
+                    let name = format!("{}/{}", cgroup.name, fold(component, Place::Elsewhere));
+                    cgroup.set(Kind::Plain, &name, end);
                 }
                 parent = component;
             }
@@ -128,6 +133,7 @@ impl Cgroup {
                 && !["containerd", "docker", "crio", "podman"]
                     .iter()
                     .any(|p| parent.starts_with(p));
+            let in_machine = self.is_machine();
             if let Some(pod) = &mut self.pod {
                 if pod.container_id.is_none() {
                     pod.container_id = Some(id.to_owned());
@@ -135,14 +141,17 @@ impl Cgroup {
                 }
             } else if named_by_unit {
                 self.kind = Kind::Container;
+            } else if in_machine {
+                self.set(Kind::Container, &format!("{}/{}", self.name, default_name(runtime)), end);
             } else {
                 self.set(Kind::Container, default_name(runtime), end);
             }
-            self.container = Some(Container { id: id.to_owned(), runtime, end, named_by_unit });
+            let named_by_path = named_by_unit || in_machine;
+            self.container = Some(Container { id: id.to_owned(), runtime, end, named_by_path });
             return true;
         }
         if self.pod.is_none()
-            && let Some(name) = name_in_path(above, parent, component)
+            && let Some(name) = machines::name(above, parent, component)
             && !name.is_empty()
         {
             self.container = None;
@@ -161,6 +170,11 @@ impl Cgroup {
         service
     }
 
+    /// Whether it is in an LXC container or the like, and in nothing within that.
+    fn is_machine(&self) -> bool {
+        self.kind == Kind::Container && self.pod_or_container().is_none() && !self.is_monitor()
+    }
+
     pub fn is_monitor(&self) -> bool {
         self.kind == Kind::Container
             && self.container.is_none()
@@ -169,7 +183,7 @@ impl Cgroup {
 
     /// The id of its container or pod, if files outside the cgroup tree may hold a better name.
     pub fn lookup_key(&self) -> Option<&str> {
-        let unnamed = self.container.as_ref().is_some_and(|container| !container.named_by_unit);
+        let unnamed = self.container.as_ref().is_some_and(|container| !container.named_by_path);
         let in_pod = self.pod.as_ref().map(|pod| pod.container_id.as_ref().unwrap_or(&pod.uid));
         let key = in_pod.or(self.container.as_ref().map(|container| &container.id));
         key.map(String::as_str).filter(|_| unnamed || self.pod.is_some() && !self.is_monitor())
@@ -245,29 +259,6 @@ fn runtime(prefix: &str, above: &str) -> Option<ContainerRuntime> {
         "" => ContainerRuntime::Containerd,
         _ => return None,
     })
-}
-
-/// LXC containers, libvirt guests, Nomad tasks and monitors are named in the path itself.
-fn name_in_path(above: &str, parent: &str, component: &str) -> Option<String> {
-    if component == "conmon" && above.contains("libpod") {
-        return Some("conmon".to_owned());
-    } else if component == "lxc.monitor" || component.starts_with("lxc.monitor.") {
-        return Some("lxc.monitor".to_owned());
-    } else if above == "/lxc/" || parent == "lxc.payload" {
-        return Some(component.to_owned());
-    } else if let Some(name) = component.strip_prefix("lxc.payload.") {
-        return Some(name.to_owned());
-    }
-    let stem = component.strip_suffix(".scope").unwrap_or(component);
-    if above.starts_with("/nomad") {
-        let (allocation, task) = stem.split_at_checked(36)?;
-        return task.strip_prefix(['.', '-']).filter(|_| is_uuid(allocation)).map(str::to_owned);
-    }
-    let machine = stem.strip_prefix("machine-").or_else(|| stem.strip_suffix(".libvirt-qemu"))?;
-    let machine = machine.replace("\\x2d", "-");
-    let mut parts = machine.splitn(3, '-');
-    let (driver, number, name) = (parts.next()?, parts.next()?, parts.next()?);
-    (matches!(driver, "qemu" | "lxc") && number.parse::<u32>().is_ok()).then(|| name.to_owned())
 }
 
 #[cfg(test)]

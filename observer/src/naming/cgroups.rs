@@ -1,6 +1,9 @@
 //! The cgroups that the probes have met, by id.
 
-use super::{cgroup::Cgroup, searches::Searches};
+use super::{
+    cgroup::{Cgroup, Kind},
+    searches::Searches,
+};
 use crate::model::{Limit, Question};
 use foldhash::{HashMap, HashSet};
 use observer_common::Origin;
@@ -114,8 +117,12 @@ impl Cgroups {
             let first_process_ns = *entry.first_process_ns.get_or_insert(now_ns);
             Some((entry.cgroup.clone(), entry.is_new.then_some(first_process_ns)))
         });
-        self.lacked_path |= has_paths && ids[0] != 0 && known[0].is_none();
-        let chosen = Cgroup::choose(known.each_ref().map(|known| known.as_ref().map(|it| &*it.0)));
+        let lacks_unified = ids[0] != 0 && known[0].is_none();
+        self.lacked_path |= has_paths && lacks_unified;
+        // Only a container's path in v1 would have been preferred to the one that is missing.
+        let may_name = |cgroup: &&Cgroup| !lacks_unified || cgroup.kind == Kind::Container;
+        let candidates = known.each_ref().map(|it| it.as_ref().map(|it| &*it.0).filter(may_name));
+        let chosen = Cgroup::choose(candidates);
         let Some((at, (cgroup, new_since_ns))) =
             chosen.and_then(|at| Some((at, known[at].clone()?)))
         else {
@@ -164,6 +171,17 @@ impl Cgroups {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_a_container_in_v1_stands_in_for_a_path_that_found_no_room() {
+        let name_with = |v1_path: &str| {
+            let mut cgroups = Cgroups::new();
+            cgroups.answer(2, Some(v1_path));
+            cgroups.find(&Origin { cgroups: [1, 0, 2], ..Origin::default() }, 0).cgroup.name.clone()
+        };
+        assert_eq!(&*name_with("/system.slice/outer.service"), "unknown");
+        assert_eq!(&*name_with("/lxc/mail"), "mail");
+    }
 
     #[test]
     fn the_probes_keep_a_new_path_until_it_has_been_idle_for_a_round() {

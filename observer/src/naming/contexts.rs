@@ -108,6 +108,10 @@ impl Contexts {
         self.by_id.get(&id).map(|context| &**context)
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = (u64, &Context)> {
+        self.by_id.iter().map(|(id, context)| (*id, &**context))
+    }
+
     /// The context `id`, which is made blank if it is unknown. This keeps it for two more rounds.
     pub fn touch(&mut self, id: u64) -> &mut Context {
         let context = self.by_id.entry(id).or_insert_with(|| {
@@ -133,27 +137,12 @@ impl Contexts {
     }
 
     /// Takes what the probes saw at an exec. Says whether that outdates any name.
-    pub fn define(
-        &mut self,
-        command: &Command,
-        args: Arc<[u8]>,
-        env: Box<[u8]>,
-        rules: &Rules,
-    ) -> bool {
+    pub fn define(&mut self, command: &Command, line: CommandLine, rules: &Rules) -> bool {
         let context = self.touch(command.origin.context);
         if context.state == State::Defined {
             return false;
         }
         (context.previous, context.origin) = (command.previous_context, command.origin);
-        let line = CommandLine {
-            args,
-            env,
-            comm: command.origin.comm,
-            replaces: command.replaces != 0,
-            may_be_title: command.at_exec == 0,
-            is_init: command.pid == 1,
-            kernel_thread: false,
-        };
         self.answer(command.origin.context, Some(line), rules)
     }
 

@@ -19,7 +19,8 @@ impl From<CommandLine> for Facts {
 
 impl Facts {
     pub fn text_bytes(&self) -> usize {
-        self.line.args.len() + self.line.env.len()
+        let CommandLine { args, env, program, cwd, .. } = &self.line;
+        args.len() + env.len() + program.len() + cwd.len()
     }
 }
 

@@ -5,12 +5,13 @@ use super::{
     cgroups::{Cgroups, Found},
     contexts::{Context, Contexts, LastIdentity, Validity},
     rules::{Lineage, Rules},
+    titles::Titles,
 };
 use crate::{
     config::Config,
     model::{
         CgroupOwner, CommandLine, ContainerStart, Identity, Labels, Lookup, Name, Process,
-        ProcessRow, Question, SANDBOX, SECOND_NS,
+        ProcessRow, Question, SANDBOX, SECOND_NS, Sighting,
     },
 };
 use observer_common::{Command, Origin, Reading};
@@ -19,10 +20,11 @@ use std::{collections::VecDeque, sync::Arc};
 const COLLECT_PERIOD_NS: u64 = 30 * SECOND_NS;
 /// While the probes have no room for cgroups' paths.
 const CROWDED_PERIOD_NS: u64 = 5 * SECOND_NS;
-/// Collect early after this many new contexts, bytes of their text, or cgroups.
+/// Collect early after this many new contexts, bytes of their text, cgroups or titles.
 const MAX_NEW_CONTEXTS: usize = 2048;
 const MAX_NEW_TEXT_BYTES: usize = 2 << 20;
 const MAX_NEW_CGROUPS: usize = 1024;
+const MAX_NEW_TITLES: usize = 2048;
 /// After this many new contexts, collect at once, whatever the sweep for it costs.
 const URGENT_NEW_CONTEXTS: usize = 8192;
 /// What container runtimes run in a container before its own program.
@@ -47,6 +49,7 @@ struct PassedDown {
 
 pub struct Namer {
     pub questions: VecDeque<Question>,
+    pub titles: Titles,
     rules: Rules,
     contexts: Contexts,
     cgroups: Cgroups,
@@ -64,6 +67,7 @@ impl Namer {
     pub fn new(config: Arc<Config>, max_text_bytes: usize, now_ns: u64) -> Self {
         Self {
             questions: VecDeque::new(),
+            titles: Titles::default(),
             rules: Rules::new(config),
             contexts: Contexts::new(max_text_bytes),
             cgroups: Cgroups::new(),
@@ -77,6 +81,22 @@ impl Namer {
     pub fn configure(&mut self, config: Arc<Config>) {
         self.rules = Rules::new(config);
         self.revise(true);
+        if !self.reads_titles() {
+            self.titles = Titles::default();
+        }
+        let titled = self.contexts.iter().filter(|(_, it)| self.rules.reads_title_of(&it.facts));
+        self.questions.extend(titled.map(|(id, _)| Question::WatchTitles(id)));
+    }
+
+    pub fn reads_titles(&self) -> bool {
+        self.rules.reads_titles
+    }
+
+    /// Call it once the command line of `context` is known.
+    fn watch_titles(&mut self, context: u64) {
+        if self.contexts.get(context).is_some_and(|it| self.rules.reads_title_of(&it.facts)) {
+            self.questions.push_back(Question::WatchTitles(context));
+        }
     }
 
     fn revise(&mut self, outdates_names: bool) {
@@ -96,9 +116,10 @@ impl Namer {
         self.contexts.of(origin);
     }
 
-    pub fn exec(&mut self, command: &Command, args: Arc<[u8]>, env: Box<[u8]>) {
+    pub fn exec(&mut self, command: &Command, line: CommandLine) {
         self.cgroups.meet(&command.origin.cgroups, &mut self.questions);
-        let outdates_names = self.contexts.define(command, args, env, &self.rules);
+        let outdates_names = self.contexts.define(command, line, &self.rules);
+        self.watch_titles(command.origin.context);
         self.revise(outdates_names);
     }
 
@@ -117,7 +138,9 @@ impl Namer {
     }
 
     pub fn take_command_line(&mut self, context: u64, line: Option<CommandLine>) {
+        line.iter().for_each(|line| self.rules.warn_of_matched_title(line));
         let outdates_names = self.contexts.answer(context, line, &self.rules);
+        self.watch_titles(context);
         self.revise(outdates_names);
     }
 
@@ -129,6 +152,7 @@ impl Namer {
     pub fn take_refusal(&mut self, question: &Question, now_ns: u64) {
         match question {
             Question::CommandLine { context, .. } => self.contexts.withdraw(*context),
+            Question::Title { key, .. } => self.titles.take_refusal(*key),
             Question::ContainerName { key, .. } => self.cgroups.searches.retry_soon(key, now_ns),
             _ => {}
         }
@@ -139,15 +163,16 @@ impl Namer {
         self.now_ns = now_ns;
         self.cgroups.searches.advance(now_ns, &mut self.questions);
         self.contexts.advance(now_ns);
+        self.titles.advance(now_ns, &mut self.questions);
         self.revise(false);
     }
 
-    pub fn awaits_cmdlines(&self) -> bool {
-        self.contexts.is_waiting()
+    pub fn awaits_procfs(&self) -> bool {
+        self.contexts.is_waiting() || self.titles.is_waiting()
     }
 
     pub fn is_waiting(&self) -> bool {
-        self.awaits_cmdlines() || self.cgroups.searches.is_waiting()
+        self.awaits_procfs() || self.cgroups.searches.is_waiting()
     }
 }
 
@@ -155,6 +180,18 @@ impl Namer {
 impl Namer {
     pub fn identity(&mut self, origin: &Origin) -> Result<Arc<Identity>, Pending> {
         self.resolve(origin, IfPending::Wait)
+    }
+
+    /// The same, with the values from the title of `process`.
+    pub fn identity_of(
+        &mut self,
+        origin: &Origin,
+        process: Option<Sighting>,
+    ) -> Result<Arc<Identity>, Pending> {
+        let shared = self.identity(origin)?;
+        let Some(process) = process.filter(|_| shared.open_titles != 0) else { return Ok(shared) };
+        let title = self.titles.of(process, origin.context, self.now_ns, &mut self.questions)?;
+        Ok(title.map_or_else(|| shared.clone(), |title| title.applied_to(&shared, &self.rules)))
     }
 
     /// Goes by what is known now.
@@ -377,6 +414,7 @@ impl Namer {
         self.contexts.growth > MAX_NEW_CONTEXTS
             || self.contexts.text_growth > MAX_NEW_TEXT_BYTES
             || self.cgroups.growth > MAX_NEW_CGROUPS
+            || self.titles.growth > MAX_NEW_TITLES
     }
 
     pub fn needs_collection_now(&self) -> bool {

@@ -2,14 +2,14 @@
 
 use super::{
     cgroup::{Cgroup, Kind},
-    command,
+    command::{self, Line},
     facts::{Digest, Facts, Program, Supervises},
     tools::Tools,
-    words::basename,
+    words::{basename, unversioned},
 };
 use crate::{
-    config::{Config, Selectors},
-    model::{CommandLine, Identity, Labels, Name, Service},
+    config::{Config, Selectors, Source},
+    model::{CommandLine, Identity, Labels, Name, Service, command_line::joined},
     text,
 };
 use regex::Regex;
@@ -17,7 +17,7 @@ use std::{
     cell::OnceCell,
     collections::BTreeMap,
     hash::{BuildHasher, RandomState},
-    sync::{Arc, LazyLock},
+    sync::{Arc, LazyLock, Once},
 };
 
 /// A name that a process gives to itself and all its descendants.
@@ -60,6 +60,8 @@ pub struct Lineage {
     labels: BTreeMap<Name, Name>,
     fields: BTreeMap<Name, Name>,
     request_id: Option<Name>,
+    /// As in an [`Identity`].
+    open_titles: u64,
 }
 
 impl Lineage {
@@ -92,7 +94,7 @@ struct Subject<'a> {
 
 impl Subject<'_> {
     fn cmdline(&self) -> &str {
-        self.cmdline.get_or_init(|| cmdline(self.facts))
+        self.cmdline.get_or_init(|| joined(&self.facts.line.args))
     }
 
     fn cmdline_matches(&self, regex: &Regex) -> bool {
@@ -103,32 +105,50 @@ impl Subject<'_> {
     }
 
     fn matches(&self, selectors: Selectors) -> bool {
-        // `top` writes a command with its subcommand.
-        let is_cmd =
-            |cmd: &str| cmd == self.cmd || cmd.split_once(' ') == Some((self.cmd, self.subcmd));
-        selectors.cmd.is_none_or(is_cmd)
+        selectors.cmd.is_none_or(|cmd| is_command(cmd, self.cmd, self.subcmd))
             && selectors.subcmd.is_none_or(|subcmd| subcmd == self.subcmd)
             && selectors.uid.is_none_or(|uid| uid == self.uid)
             && cgroup_matches(self.cgroup, selectors)
             && selectors.cmdline.is_none_or(|pattern| self.cmdline_matches(&pattern.0))
     }
 
-    fn value(&self, env: Option<&Name>, cmdline: Option<&Regex>) -> Option<Name> {
-        let value = match (env, &self.facts.digest) {
-            (Some(name), _) => {
-                let mut variables = self.facts.line.env.split(|byte| *byte == 0);
-                let value = |v| <[u8]>::strip_prefix(v, name.as_bytes())?.strip_prefix(b"=");
-                String::from_utf8_lossy(variables.find_map(value)?)
-            }
-            (None, Some(digest)) => (&**digest.group(cmdline?)?).into(),
-            (None, None) => cmdline?.captures(self.cmdline())?.get(1)?.as_str().into(),
-        };
-        (!value.is_empty()).then(|| text::name(&value))
+    fn variable(&self, name: &str) -> Option<Name> {
+        let mut variables = self.facts.line.env.split(|byte| *byte == 0);
+        let value = |it| <[u8]>::strip_prefix(it, name.as_bytes())?.strip_prefix(b"=");
+        let value = variables.find_map(value).filter(|value| !value.is_empty())?;
+        Some(String::from_utf8_lossy(value).into())
+    }
+
+    /// From what was read at exec.
+    fn value(&self, source: Source) -> Option<Name> {
+        if let Some(name) = source.env {
+            let value = self.variable(name)?;
+            source.env_match.map_or_else(|| Some(text::name(&value)), |it| group(it, &value))
+        } else if let Some(regex) = source.cwd {
+            let cwd = Some(&self.facts.line.cwd).filter(|cwd| !cwd.is_empty())?;
+            group(regex, &String::from_utf8_lossy(cwd))
+        } else if let Some(digest) = &self.facts.digest {
+            digest.group(source.cmdline?).filter(|value| !value.is_empty()).cloned()
+        } else {
+            group(source.cmdline?, self.cmdline())
+        }
     }
 }
 
-fn cmdline(facts: &Facts) -> String {
-    String::from_utf8_lossy(&facts.line.args).trim_end_matches('\0').replace('\0', " ")
+/// `None` if it is empty.
+fn group(regex: &Regex, text: &str) -> Option<Name> {
+    regex.captures(text)?.get(1).filter(|group| !group.is_empty()).map(|it| text::name(it.as_str()))
+}
+
+/// `php-fpm` stands for `php-fpm8.2` too.
+fn applies_to(source: Source, cmd: &str, subcmd: &str) -> bool {
+    let is_it = |it: &str| is_command(it, cmd, subcmd) || it == unversioned(cmd);
+    source.cmds.is_empty() || source.cmds.iter().any(|it| is_it(&it.0))
+}
+
+/// `top` writes a command with its subcommand.
+fn is_command(written: &str, cmd: &str, subcmd: &str) -> bool {
+    written == cmd || written.split_once(' ') == Some((cmd, subcmd))
 }
 
 /// Keyed, so that no container can be named to collide with another.
@@ -149,12 +169,15 @@ fn cgroup_matches(cgroup: &Cgroup, selectors: Selectors) -> bool {
 /// The built-in rules, with those of a config.
 pub struct Rules {
     pub config: Arc<Config>,
+    pub reads_titles: bool,
     tools: Tools,
+    warning_of_titles: Once,
 }
 
 impl Rules {
     pub fn new(config: Arc<Config>) -> Self {
-        Self { tools: Tools::new(&config.tools), config }
+        let (tools, reads_titles) = (Tools::new(&config.tools), config.reads_titles());
+        Self { config, reads_titles, tools, warning_of_titles: Once::new() }
     }
 
     fn program(&self, facts: &Facts) -> Program {
@@ -168,7 +191,9 @@ impl Rules {
             let name = argv.first().copied().unwrap_or(&comm);
             (text::name(name.split('/').next().unwrap_or(name)), Name::default())
         } else {
-            command::name(&argv, &comm, facts.line.may_be_title, &self.tools)
+            let program = &String::from_utf8_lossy(&facts.line.program);
+            let may_be_title = facts.line.may_be_title;
+            command::name(Line { argv: &argv, comm: &comm, program, may_be_title }, &self.tools)
         };
         Program { supervises: supervises(&cmd, &argv), cmd, subcmd }
     }
@@ -178,7 +203,7 @@ impl Rules {
     pub fn digest(&self, facts: Facts) -> Facts {
         let cmdline = OnceCell::new();
         let matches = self.config.cmdline_regexes().filter_map(|regex| {
-            let groups = regex.captures(cmdline.get_or_init(|| self::cmdline(&facts)))?;
+            let groups = regex.captures(cmdline.get_or_init(|| joined(&facts.line.args)))?;
             let group = groups.get(1).map_or("", |group| group.as_str());
             Some((regex.as_str().into(), text::name(group)))
         });
@@ -205,16 +230,18 @@ impl Rules {
         let mut rules = self.config.services.iter().map(toml::Spanned::get_ref);
         let own_rule = rules.find(|rule| subject.matches(rule.selectors())).map(|rule| &rule.name);
         let mut labels = previous.map(|previous| previous.labels.clone()).unwrap_or_default();
-        for label in self.config.labels.iter().map(toml::Spanned::get_ref) {
-            let (env, regex) = (label.env.as_ref(), label.cmdline.as_ref());
-            let value = subject.value(env.map(|env| &env.0), regex.map(|regex| &regex.0));
-            labels.extend(value.map(|value| (label.name.0.clone(), value)));
-        }
         let mut fields = previous.map(|previous| previous.fields.clone()).unwrap_or_default();
-        for field in self.config.fields.iter().map(toml::Spanned::get_ref) {
-            let (env, regex) = (field.env.as_ref(), field.cmdline.as_ref());
-            let value = subject.value(env.map(|env| &env.0), regex.map(|regex| &regex.0));
-            fields.extend(value.map(|value| (field.name.0.clone(), value)));
+        let (mut given, mut open_titles) = (Vec::new(), 0);
+        for (at, source) in self.config.sources().enumerate() {
+            if given.contains(&source.name) || !applies_to(source, &cmd, &subcmd) {
+                continue;
+            }
+            open_titles |= u64::from(source.title.is_some()) << at;
+            if let Some(value) = subject.value(source) {
+                given.push(source.name);
+                if source.is_label { &mut labels } else { &mut fields }
+                    .insert(source.name.clone(), value);
+            }
         }
         let id_env = self.config.requests.as_ref().map(|requests| &requests.id_env.0);
 
@@ -241,7 +268,10 @@ impl Rules {
                 .map_or_else(|| InheritedName::own(&cmd), |p| p.oldest.pass(facts, &cmd)),
             labels,
             fields,
-            request_id: subject.value(id_env, None).or_else(|| previous?.request_id.clone()),
+            request_id: (id_env.and_then(|name| subject.variable(name)))
+                .map(|id| text::name(&id))
+                .or_else(|| previous?.request_id.clone()),
+            open_titles,
             cmd,
             subcmd,
         }
@@ -295,6 +325,7 @@ impl Rules {
             timed,
             detailed,
             runs_in,
+            open_titles: lineage.open_titles,
         };
         (identity, reason)
     }
@@ -343,6 +374,58 @@ impl Rules {
             !rule.selectors().concern_the_process() && cgroup_matches(cgroup, rule.selectors())
         })
     }
+}
+
+/// Titles.
+impl Rules {
+    pub fn reads_title_of(&self, facts: &Facts) -> bool {
+        self.reads_titles && {
+            let Program { cmd, subcmd, .. } = self.program(facts);
+            self.config.sources().any(|it| it.title.is_some() && applies_to(it, &cmd, &subcmd))
+        }
+    }
+
+    /// `shared` with the values that one process's `title` gives.
+    pub fn with_title(&self, shared: &Identity, title: &str) -> Identity {
+        let (mut identity, mut given) = (shared.clone(), Vec::new());
+        for (at, source) in self.config.sources().enumerate() {
+            if shared.open_titles >> at & 1 == 1
+                && !given.contains(&source.name)
+                && let Some(value) = source.title.and_then(|regex| group(regex, title))
+            {
+                given.push(source.name);
+                let Identity { labels, fields, .. } = &mut identity;
+                if source.is_label { &mut Arc::make_mut(labels).extra } else { fields }
+                    .insert(source.name.clone(), value);
+            }
+        }
+        identity
+    }
+
+    /// The label or field, if any, whose `cmdline` matches a title where a command line should be.
+    pub fn matched_title(&self, line: &CommandLine) -> Option<&Name> {
+        let mut sources = self.config.sources().filter_map(|it| Some((it.name, it.cmdline?)));
+        sources.find(|(_, it)| is_title(line) && it.is_match(&joined(&line.args))).map(|it| it.0)
+    }
+
+    pub fn warn_of_matched_title(&self, line: &CommandLine) {
+        if let Some(name) = self.matched_title(line) {
+            self.warning_of_titles.call_once(|| {
+                tracing::warn!(
+                    "the cmdline of {name:?} matches the title of a process that is older than the \
+                     observer, and will not match that of a new one: use title and cmd"
+                );
+            });
+        }
+    }
+}
+
+/// Whether the process has, as far as can be told, written a title over its arguments.
+pub fn is_title(line: &CommandLine) -> bool {
+    let (args, comm) = (String::from_utf8_lossy(&line.args), text::until_nul(&line.comm));
+    let argv: Vec<&str> = args.split_terminator('\0').collect();
+    let (program, may_be_title) = (&String::from_utf8_lossy(&line.program), line.may_be_title);
+    !line.kernel_thread && Line { argv: &argv, comm: &comm, program, may_be_title }.is_title()
 }
 
 fn selects(

@@ -116,7 +116,8 @@ const KNOWN: &[[&str; 3]] = &[
     [
         "dnf yum microdnf apk zypper",
         "-c --config --installroot --releasever --setopt --enablerepo --disablerepo --repo -X \
-         --repository -p --root",
+         --repository -p --root -d --debuglevel -e --errorlevel -R --randomwait -x --exclude \
+         --color --repoid --forcearch --enableplugin --disableplugin --disableexcludes --arch",
         "add autoremove cache check-update clean del distro-sync downgrade erase history info \
          install list makecache provides refresh reinstall remove repolist repoquery search update \
          upgrade",

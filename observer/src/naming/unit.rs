@@ -1,5 +1,7 @@
 //! Names of systemd units, less the parts that are generated anew for each one.
 
+use super::generated::{Place, is_hex, lasting_part};
+
 const KINDS: [&str; 5] = ["service", "scope", "socket", "mount", "swap"];
 
 /// Whether a path component is a unit that can hold processes.
@@ -13,10 +15,6 @@ pub fn is_manager(component: &str) -> bool {
         && component.ends_with(".service")
 }
 
-pub fn is_hex(text: &str) -> bool {
-    text.bytes().all(|byte| byte.is_ascii_hexdigit())
-}
-
 /// With `-` between its groups, or with systemd's `_`.
 pub fn is_uuid(text: &str) -> bool {
     text.len() == 36
@@ -28,12 +26,19 @@ pub fn fold(component: &str) -> String {
     // systemd escapes a name that could clash with a cgroup's own files.
     let unit = component.strip_prefix('_').unwrap_or(component);
     let Some((stem, kind)) = unit.rsplit_once('.') else { return unit.to_owned() };
-    let stem = match stem.split_once('@') {
-        Some((template, instance)) if is_generated(instance) => &stem[..=template.len()],
-        None if matches!(kind, "scope" | "service") => without_ids(stem, kind == "scope"),
-        _ => stem,
+    // An escape such as `\x2d` would pass for a part of an id.
+    let lasting = |name: &str| {
+        let folded = (!name.contains('\\')).then(|| lasting_part(name, Place::Elsewhere));
+        folded.flatten().unwrap_or_else(|| name.to_owned())
     };
-    format!("{stem}.{kind}")
+    match stem.split_once('@') {
+        Some((template, instance)) if is_generated(instance) => format!("{template}@.{kind}"),
+        Some((template, instance)) => format!("{template}@{}.{kind}", lasting(instance)),
+        None if matches!(kind, "scope" | "service") => {
+            format!("{}.{kind}", lasting(without_ids(stem, kind == "scope")))
+        }
+        None => unit.to_owned(),
+    }
 }
 
 fn is_generated(instance: &str) -> bool {
@@ -82,6 +87,10 @@ mod tests {
             ("snap.lxd.lxc.5d3bc3e6-96f2-46ff-a1b0-ac4c753bf70c.scope", "snap.lxd.lxc.scope"),
             ("15e747e3598d0efbc37d0651cb38cd27-7a1c09ef7a1c09ef.service", "transient.service"),
             ("postgresql-15.service", "postgresql-15.service"),
+            ("crun-buildah-buildah2847561930.scope", "crun-buildah-buildah.scope"),
+            ("ci-job-48213377-build.service", "ci-job-build.service"),
+            ("agent@build-x2k9p.service", "agent@build.service"),
+            ("serial-getty@ttyAMA0.service", "serial-getty@ttyAMA0.service"),
             ("user@1000.service", "user@.service"),
             ("worker@deadbeef01.service", "worker@.service"),
         ] {

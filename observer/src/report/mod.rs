@@ -63,11 +63,13 @@ impl Report {
             total.services.retain(|row| is_related(&row.service));
             course.spells.retain(|spell| is_related(&spell.service));
             for field in &mut total.fields {
-                field.cpu_ns.values.retain_mut(|Ranked { weight, commands: behind, .. }| {
+                let narrow = |Ranked { weight, commands: behind, .. }: &mut Ranked| {
                     behind.retain(|it| commands.iter().any(|row| row.labels == it.labels));
                     *weight = behind.iter().fold(0, |sum, it| it.weight.saturating_add(sum));
                     *weight > 0
-                });
+                };
+                field.cpu_ns.values.retain_mut(narrow);
+                narrow(&mut field.cpu_ns.no_value);
                 field.cpu_ns.values.sort_by_key(|ranked| Reverse(ranked.weight));
                 // Only CPU time is known by command.
                 field.io_bytes = Ranking::default();

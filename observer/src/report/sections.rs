@@ -4,7 +4,7 @@ use super::Report;
 use crate::{
     analysis::services::{self, command_of, name_of},
     export::mask::masked,
-    model::{CommandRow, Name, ProcessRow, SECOND_NS, Totals, seconds},
+    model::{CommandRow, Name, ProcessRow, Ranked, SECOND_NS, Totals, seconds, shown_value},
     text::{self, times},
 };
 use foldhash::HashMap;
@@ -464,14 +464,15 @@ impl Report {
 
     fn fields(&self) -> impl Iterator<Item = Section> {
         self.total.fields.iter().map(|field| {
-            let rows = field.cpu_ns.values.iter().take(SHORT).map(|ranked| {
-                let io = field.io_bytes.values.iter().find(|it| it.value == ranked.value);
+            let is_shown = |(at, it): &(usize, &Ranked)| *at < SHORT || it.value.is_empty();
+            let rows = field.cpu_ns.rows().enumerate().filter(is_shown).map(|(_, ranked)| {
+                let io = field.io_bytes.rows().find(|it| it.value == ranked.value);
                 vec![
                     ranked.commands.first().map(|it| it.labels.command()).unwrap_or_default(),
                     duration(ranked.weight),
-                    share(ranked.weight, field.cpu_ns.total),
+                    share(ranked.weight, field.cpu_ns.whole()),
                     size(io.map_or(0, |it| it.weight)),
-                    ranked.value.to_string(),
+                    shown_value(&ranked.value).to_owned(),
                 ]
             });
             Section::new(

@@ -1,7 +1,7 @@
-//! Reads command lines from procfs on threads of their own, because such a read can block forever.
+//! Reads command lines and titles from procfs on threads of their own, since a read can block forever.
 
-use super::procfs;
-use crate::model::{CommandLine, Deliver, Event, Limit, SECOND_NS};
+use super::{procfs, started};
+use crate::model::{Deliver, Event, Limit, SECOND_NS};
 use observer_common::Key;
 use std::{
     path::{Path, PathBuf},
@@ -18,8 +18,14 @@ const MAX_QUEUED: usize = 1 << 16;
 const MAX_THREADS: usize = 16;
 const STUCK_NS: u64 = SECOND_NS / 10;
 
-/// A context, and its process with a time at which that was alive.
-type Job = (u64, Key, u64);
+#[derive(Clone, Copy)]
+pub enum Wanted {
+    CommandLine { context: u64 },
+    Title,
+}
+
+/// With a process, and a time at which that was alive.
+type Job = (Wanted, Key, u64);
 
 struct Shared {
     procfs: PathBuf,
@@ -48,9 +54,9 @@ impl Cmdlines {
     }
 
     /// Says whether an answer will come.
-    pub fn ask(&mut self, context: u64, key: Key, seen_ns: u64) -> bool {
+    pub fn ask(&mut self, wanted: Wanted, key: Key, seen_ns: u64) -> bool {
         let queued =
-            Limit::CommandLookups.allows(self.queue.try_send((context, key, seen_ns)).is_ok());
+            Limit::CommandLookups.allows(self.queue.try_send((wanted, key, seen_ns)).is_ok());
         self.asked += usize::from(queued);
         queued
     }
@@ -69,12 +75,11 @@ impl Cmdlines {
     fn add_thread(&mut self) {
         let shared = self.shared.clone();
         let work = move || {
-            while let Some((context, key, seen_ns)) =
+            while let Some((wanted, key, seen_ns)) =
                 shared.queue.lock().ok().and_then(|queue| queue.recv().ok())
             {
                 shared.taken.fetch_add(1, Ordering::Relaxed);
-                let line = read(&shared.procfs, key, seen_ns);
-                (shared.deliver)(Event::CommandLine { context, line });
+                (shared.deliver)(read(&shared.procfs, wanted, key, seen_ns));
             }
         };
         self.threads +=
@@ -82,7 +87,16 @@ impl Cmdlines {
     }
 }
 
-fn read(procfs: &Path, key: Key, seen_ns: u64) -> Option<CommandLine> {
-    let (folder, stat) = procfs::find(procfs, key, seen_ns)?;
-    procfs::command_line(&folder, key.pid, &stat).ok()
+fn read(procfs: &Path, wanted: Wanted, key: Key, seen_ns: u64) -> Event {
+    let found = procfs::find(procfs, key, seen_ns);
+    match wanted {
+        Wanted::CommandLine { context } => {
+            let line = found.map(|(folder, stat)| started::command_line(&folder, key.pid, &stat));
+            Event::CommandLine { context, line: line.and_then(Result::ok) }
+        }
+        Wanted::Title => {
+            let title = found.and_then(|(folder, stat)| started::title(&folder, key.pid, &stat));
+            Event::Title { key, title }
+        }
+    }
 }

@@ -16,6 +16,7 @@ pub mod probe;
 pub mod procfs;
 mod read;
 mod sources;
+pub mod started;
 pub mod users;
 
 pub use paths::{Paths, cgroups_under, folder_of};

@@ -1,8 +1,8 @@
 //! The few facts that are taken from procfs.
 
-use super::{clock, read_text, read_up_to};
-use crate::model::{CommandLine, HostCpu, SECOND_NS};
-use observer_common::{ARGS_MAX, Image, Key};
+use super::{clock, read_text};
+use crate::model::{HostCpu, SECOND_NS};
+use observer_common::{Image, Key};
 use std::{
     io,
     path::{Path, PathBuf},
@@ -45,6 +45,8 @@ pub struct Stat {
     pub resident_bytes: u64,
     /// `None` for a process that has no memory of its own, or that we may not trace.
     pub image: Option<Image>,
+    /// The room that its arguments had at exec; likewise.
+    pub args_len: Option<u64>,
 }
 
 pub fn parse_stat(stat: &str) -> Option<Stat> {
@@ -65,6 +67,10 @@ pub fn parse_stat(stat: &str) -> Option<Stat> {
         cpu_ticks: number(11)?.saturating_add(number(12)?),
         resident_bytes: number(21)?.saturating_mul(rustix::param::page_size() as u64),
         image: image(),
+        args_len: number(46)
+            .zip(number(45))
+            .and_then(|(end, start)| end.checked_sub(start))
+            .filter(|len| *len > 0),
     })
 }
 
@@ -87,29 +93,6 @@ pub fn find(procfs: &Path, key: Key, seen_ns: u64) -> Option<(PathBuf, Stat)> {
 pub fn other_thread(folder: &Path, pid: u32) -> Option<u32> {
     let threads = std::fs::read_dir(folder.join("task")).ok()?.flatten();
     threads.filter_map(|it| it.file_name().to_str()?.parse().ok()).find(|id| *id != pid)
-}
-
-/// What can be learnt of a process whose exec was not seen. This waits for the process's memory
-/// lock, so it can block for as long as the process is stuck.
-pub fn command_line(folder: &Path, pid: u32, stat: &Stat) -> io::Result<CommandLine> {
-    let args = if stat.kernel_thread {
-        // A workqueue thread's current job follows its name.
-        stat.comm.as_bytes().to_vec()
-    } else {
-        let thread = stat.image.is_none().then(|| other_thread(folder, pid)).flatten();
-        let holder = thread.map_or(folder.into(), |id| folder.join(format!("task/{id}")));
-        read_up_to(&holder.join("cmdline"), ARGS_MAX)?
-    };
-    let mut comm = [0; 16];
-    comm.iter_mut().take(15).zip(stat.comm.bytes()).for_each(|(to, from)| *to = from);
-    Ok(CommandLine {
-        args: args.into(),
-        comm,
-        may_be_title: true,
-        is_init: pid == 1,
-        kernel_thread: stat.kernel_thread,
-        ..CommandLine::default()
-    })
 }
 
 /// A process's cgroups in the order of `Origin::cgroups`; empty where it has none.

@@ -3,7 +3,7 @@
 use super::{
     Paths,
     cgroups::CgroupWorker,
-    cmdlines::Cmdlines,
+    cmdlines::{Cmdlines, Wanted},
     containers::Lookups,
     delays::DelayAccounting,
     details::DetailsWorker,
@@ -51,7 +51,12 @@ impl Sources {
             }
             Question::StoredCgroups => return Some(Event::StoredCgroups(self.probes.cgroup_ids())),
             &Question::CommandLine { context, key, seen_ns } => {
-                self.cmdlines.ask(context, key, seen_ns)
+                self.cmdlines.ask(Wanted::CommandLine { context }, key, seen_ns)
+            }
+            &Question::Title { key, seen_ns } => self.cmdlines.ask(Wanted::Title, key, seen_ns),
+            &Question::WatchTitles(context) => {
+                self.probes.watch_titles(context);
+                true
             }
             Question::ContainerName { key, query, rootless_user } => {
                 self.containers.ask(key, query, *rootless_user)

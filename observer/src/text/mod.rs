@@ -18,6 +18,11 @@ pub fn name(text: &str) -> Name {
     }
 }
 
+/// What `ps` shows of `args`, without the padding of a title.
+pub fn title(args: &[u8]) -> Name {
+    name(crate::model::command_line::joined(args).trim_end())
+}
+
 /// The text before the first NUL.
 pub fn until_nul(bytes: &[u8]) -> Cow<'_, str> {
     String::from_utf8_lossy(bytes.split(|byte| *byte == 0).next().unwrap_or_default())

@@ -59,8 +59,7 @@ pub fn process(chosen: &ProcessRow, frame: &Frame) -> Table {
 }
 
 pub fn value(field: &Name, value: &Name, frame: &Frame) -> Table {
-    let values =
-        frame.fields.iter().filter(|it| it.name == *field).flat_map(|it| &it.cpu_ns.values);
+    let values = frame.fields.iter().filter(|it| it.name == *field).flat_map(|it| it.cpu_ns.rows());
     let rows = values.filter(|ranked| ranked.value == *value).flat_map(|ranked| {
         ranked.commands.iter().map(|command| {
             let names =

@@ -13,7 +13,7 @@ use crate::{
         frame::{Command, Frame},
         services::{self, command_of, name_of as service_of},
     },
-    model::{Incident, Labels, Name, ProcessRow, Ranking, Service},
+    model::{Incident, Labels, Name, ProcessRow, Ranking, Service, shown_value},
     text,
 };
 use std::collections::BTreeMap;
@@ -264,16 +264,16 @@ impl Views<'_> {
         for field in &self.frame.fields {
             let mut weights = BTreeMap::<&Name, [u64; 2]>::new();
             for (at, ranking) in [&field.cpu_ns, &field.io_bytes].into_iter().enumerate() {
-                ranking.values.iter().for_each(|ranked| {
+                ranking.rows().for_each(|ranked| {
                     weights.entry(&ranked.value).or_default()[at] = ranked.weight
                 });
             }
             let share = |weight: u64, ranking: &Ranking| {
-                Cell::percent(weight as f64 / ranking.total as f64)
+                Cell::percent(weight as f64 / ranking.whole() as f64)
             };
             rows.extend(weights.into_iter().map(|(value, [cpu_ns, io_bytes])| {
                 let cells = vec![
-                    Cell::name(&**value),
+                    Cell::name(shown_value(value)),
                     Cell::name(&*field.name),
                     Cell::duration(cpu_ns),
                     share(cpu_ns, &field.cpu_ns),
@@ -296,7 +296,12 @@ impl Views<'_> {
             Column::figures("io share", "SHARE%", 6, 2),
             Column::figures("window", "OVER", 6, 0),
         ];
-        let if_empty = "No values. Add a [[field]] to the config, with serve = true for --connect.";
+        let if_empty = match self.frame.fields.is_empty() {
+            true => "No fields. Add a [[field]] to the config, with serve = true for --connect.",
+            false => {
+                "No process with a value has run in this time. `observer explain` tries a field."
+            }
+        };
         Table { columns, rows, sorted_by: "cpu", inverted: false, if_empty }
     }
 }

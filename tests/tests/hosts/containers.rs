@@ -15,9 +15,10 @@ fn podman_containers_have_their_names() {
     sh(&format!(
         "{run} --name cache --rootfs {root} /bin/sh -c '{three}'
         {run} --name blink --rootfs {root} {MARKER} 50000
+        {run} --label com.docker.compose.service=main_db --name my_shop_main_db_1 --rootfs {root} {MARKER} 1
         {run} --name plain --cgroup-manager cgroupfs --runtime runc --rootfs {root} /bin/sh -c '{three}'"
     ));
-    let mut expected = vec![("cache", 3), ("blink", 1), ("plain", 3)];
+    let mut expected = vec![("cache", 3), ("blink", 1), ("main_db", 1), ("plain", 3)];
     // Podman puts a container inside its own unit only on v2.
     if guest::cgroups() == "v2" {
         sh(&format!(
@@ -41,9 +42,10 @@ fn docker_containers_have_their_names() {
         {run} {COMPOSE} busybox sh -c '{three}'
         {run} --name cache --detach busybox sleep 9999
         docker exec cache sh -c '{three}'
-        docker kill cache"
+        docker kill cache
+        {run} busybox sh -c '{three}'"
     ));
-    tally.assert_markers(&[("blink", 1), ("web", 3), ("cache", 3)]);
+    tally.assert_markers(&[("blink", 1), ("web", 3), ("cache", 3), ("busybox", 3)]);
     sh("systemctl stop docker.socket docker containerd");
 }
 

@@ -5,4 +5,6 @@ mod config;
 mod containers;
 mod explain;
 mod pressure;
+mod programs;
 mod series;
+mod sources;

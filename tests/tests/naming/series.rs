@@ -7,8 +7,8 @@ fn junk_names_stay_within_the_limit_and_do_not_starve_a_heavy_command() {
     const JUNK: usize = 20_000;
     let sandbox = Sandbox::new();
     let (daemon, unit) = (Daemon::start(&sandbox), sandbox.unit("a.service"));
-    (0..JUNK).for_each(|number| drop(sandbox.link(format!("junk-{number}"), "/bin/true")));
-    let steps = format!("spawn {JUNK} 8 {}", sandbox.path("junk-{}").display());
+    (0..JUNK).for_each(|number| drop(sandbox.link(format!("junk{number}"), "/bin/true")));
+    let steps = format!("spawn {JUNK} 8 {}", sandbox.path("junk{}").display());
     let junk = Running::run(&mut unit.workload("spawner", &steps));
     daemon.settled(&[], JUNK + 1);
 

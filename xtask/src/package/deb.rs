@@ -9,7 +9,7 @@ use std::{
 };
 use xshell::{Shell, cmd};
 
-const FILES: [(&str, &str); 10] = [
+const FILES: [(&str, &str); 11] = [
     ("deploy/debian/postinst", "DEBIAN/postinst"),
     ("deploy/debian/postrm", "DEBIAN/postrm"),
     ("deploy/debian/prerm", "DEBIAN/prerm"),
@@ -17,6 +17,7 @@ const FILES: [(&str, &str); 10] = [
     ("deploy/observer.toml", "etc/observer/observer.toml"),
     ("deploy/systemd/observer.default", "etc/default/observer"),
     ("deploy/systemd/observer.service", "lib/systemd/system/observer.service"),
+    ("deploy/examples", "usr/share/doc/observer/deploy/examples"),
     ("docs", "usr/share/doc/observer/docs"),
     ("LICENSE-MIT", "usr/share/doc/observer/LICENSE-MIT"),
     ("README.md", "usr/share/doc/observer/README.md"),

@@ -39,7 +39,7 @@ const ON_EACH_KERNEL: &[Suite] = &[
             "swapped",
         ],
     ),
-    ("naming", &["a_running_process"]),
+    ("naming", &["a_running_process", "sources::", "programs::"]),
     (
         "overload",
         &["a_tiny_ring_and_a_stopped_reader", "a_clock_step", "a_full_process_map", "hooks::"],

@@ -99,7 +99,9 @@ impl Process {
         let [args, env]: [String; 2] = [args, env].map(text);
         let (Self { pid, origin }, previous_context) = (self, self.origin.parent_context);
         let command = Command { pid, at_exec: 1, previous_context, origin, ..Command::default() };
-        Event::Exec { command, args: args.as_bytes().into(), env: env.as_bytes().into() }
+        let (args, env, comm) = (args.as_bytes().into(), env.as_bytes().into(), origin.comm);
+        let line = CommandLine { args, env, comm, is_init: pid == 1, ..CommandLine::default() };
+        Event::Exec { command, line }
     }
 
     /// It began at 1 ms. In each millisecond on a CPU it has had a fault and a nanosecond of waiting.

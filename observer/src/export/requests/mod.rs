@@ -42,9 +42,7 @@ impl RequestLog {
             output => self.sink.switch_to(output?)?,
         }
         (self.is_on, self.was_on) = (true, true);
-        let labels = config.labels.iter().map(|label| &label.get_ref().name.0);
-        let fields = config.fields.iter().map(|field| &field.get_ref().name.0);
-        self.keys = labels.chain(fields).cloned().collect();
+        self.keys = [config.label_names(), config.field_names()].concat();
         self.settings = config.requests.clone().unwrap_or_default();
         Ok(())
     }

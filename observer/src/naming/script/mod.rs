@@ -2,7 +2,11 @@
 
 mod syntax;
 
-use super::words::basename;
+use super::{
+    generated::{Place, lasting_part},
+    words::basename,
+};
+use crate::model::command_line::GAP;
 use syntax::{Family, Syntax, lists};
 
 pub fn is_interpreter(cmd: &str) -> bool {
@@ -34,6 +38,7 @@ pub fn program<'a>(
     let program = loop {
         let arg = *args.next()?;
         match effect(syntax, arg) {
+            None if arg.starts_with(GAP) => in_doubt = true,
             None => break arg,
             Some(Effect::GivesCode) => return None,
             Some(Effect::Runs(Some(attached))) => break attached,
@@ -148,25 +153,22 @@ fn is_class(name: &str, in_doubt: bool) -> bool {
         }
 }
 
-/// False for a script whose name is made up anew for each run, and so would flood the series.
+/// People choose such names, however odd their letters.
+pub fn is_class_with_package(name: &str) -> bool {
+    is_class(name, true) && (name.matches('.').count() > 1 || !name.contains(char::is_numeric))
+}
+
+/// False for a script whose name is made up anew for each run, and says nothing of what it does.
 pub fn has_lasting_name(path: &str) -> bool {
     let name = basename(path);
     let folder = path.rsplit_once('/').map_or("", |(folder, _)| folder);
-    let is_temporary = |folder: &str| {
-        ["/tmp", "/var/tmp", "/dev/shm"].contains(&folder) || folder.ends_with("/_temp")
+    let is_temporary =
+        ["/tmp", "/var/tmp", "/dev/shm"].contains(&folder) || folder.ends_with("/_temp");
+    let is_from_mktemp = name.strip_prefix("tmp.").is_some_and(|rest| rest.len() >= 4)
+        || is_temporary && name.trim_start_matches('.').starts_with("tmp");
+    let lasts = match is_temporary {
+        true => lasting_part(name, Place::Temporary).is_some_and(|lasting| lasting == name),
+        false => is_class_with_package(name) || lasting_part(name, Place::Elsewhere).is_some(),
     };
-    let looks_random = |word: &str| {
-        let digits = word.bytes().filter(u8::is_ascii_digit).count();
-        let unnumbered = word.trim_end_matches(|c: char| c.is_ascii_digit());
-        let capitals = word.bytes().skip(1).filter(u8::is_ascii_uppercase).count();
-        digits >= 4
-            || word.len() >= 6 && unnumbered.contains(|c: char| c.is_ascii_digit())
-            || word.len() >= 6 && capitals >= 2 && word.contains(|c: char| c.is_lowercase())
-    };
-    let mut words = name.split(|c: char| !c.is_ascii_alphanumeric());
-    let from_mktemp = name.strip_prefix("tmp.").is_some_and(|rest| rest.len() >= 4);
-    let generated = from_mktemp
-        || is_temporary(folder) && name.trim_start_matches('.').starts_with("tmp")
-        || is_temporary(folder) && words.any(looks_random);
-    !(name.is_empty() || generated || folder.ends_with("/fd") || path == "/dev/stdin")
+    lasts && !(name.is_empty() || is_from_mktemp || folder.ends_with("/fd") || path == "/dev/stdin")
 }

@@ -1,7 +1,5 @@
 //! Just enough of each interpreter's options to step over them.
 
-use crate::naming::words::unversioned;
-
 /// Long options and extensions are separated by spaces. A long option that ends in `*` is a prefix.
 pub struct Syntax {
     /// Short options that give code, or read it from standard input.
@@ -151,10 +149,22 @@ const JAVA: Syntax = Syntax {
     ..PLAIN
 };
 
+/// What may follow an interpreter's name and version, as in `python3.13t` and `bash-static`.
+const VARIANTS: &str = "t m d dm td dbg debug static mri cli zts";
+
 impl Syntax {
     pub fn of(cmd: &str) -> Option<&'static Self> {
-        Some(match unversioned(cmd) {
-            "sh" | "bash" | "dash" | "ash" | "zsh" | "ksh" | "mksh" | "csh" | "tcsh" => &SHELL,
+        let cmd = cmd.strip_prefix("platform-").unwrap_or(cmd);
+        let (name, rest) =
+            cmd.split_at(cmd.find(|c: char| !c.is_alphabetic()).unwrap_or(cmd.len()));
+        let variant = rest.trim_start_matches(|c: char| c.is_ascii_digit() || c == '.' || c == '-');
+        if !(variant.is_empty() || lists(VARIANTS, variant) || variant.ends_with("-linux-gnu")) {
+            return None;
+        }
+        Some(match name {
+            "sh" | "bash" | "rbash" | "dash" | "ash" | "zsh" | "ksh" | "mksh" | "csh" | "tcsh" => {
+                &SHELL
+            }
             "fish" => &FISH,
             "python" | "pypy" => &PYTHON,
             "ruby" | "jruby" => &RUBY,

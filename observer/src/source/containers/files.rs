@@ -2,11 +2,18 @@
 
 use super::state_file;
 use crate::{
-    model::{ContainerNames, Lookup},
-    source::{files::Root, machine},
+    model::{ContainerNames, Lookup, Service},
+    source::{files::Root, machine, users},
+    text,
 };
 use serde::de::DeserializeOwned;
 use std::path::{Path, PathBuf};
+
+/// An empty `name` leaves the container with that of its runtime.
+pub(super) fn named(name: &str) -> Lookup {
+    let service = Service::named(text::name(name));
+    Lookup::Done(ContainerNames { service, ..ContainerNames::default() })
+}
 
 pub struct RuntimeFiles {
     pub(super) rootfs: PathBuf,
@@ -26,7 +33,11 @@ impl RuntimeFiles {
     }
 
     pub(super) fn json<T: DeserializeOwned>(&self, path: &str) -> Option<T> {
-        state_file::read(&Root::at(&self.rootfs)?, path)
+        state_file::read(&Root::at(&self.rootfs)?, path, state_file::limit(None))
+    }
+
+    pub(super) fn home_of(&self, uid: u32) -> Option<String> {
+        users::find(&self.rootfs, |user| user.uid == uid).map(|user| user.home)
     }
 
     pub(super) fn names_in(&self, folder: &str) -> impl Iterator<Item = String> + use<> {

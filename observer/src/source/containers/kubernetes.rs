@@ -98,23 +98,27 @@ impl RuntimeFiles {
         })
     }
 
-    fn fold(&self, names: Names, uid: &str) -> ContainerNames {
+    fn without_node<'a>(&self, names: &'a Names, uid: &str) -> &'a str {
         let pod = names.pod.as_str();
-        let is_static = !uid.contains('-');
-        let knows_node = self.nodes.iter().any(|node| pod.ends_with(&format!("-{node}")));
-        let workload = if is_static && !knows_node {
-            // `NAME-NODE`, on a node whose name is not ours to see. NAME is usually a container's.
+        let known = self.nodes.iter().filter_map(|node| pod.strip_suffix(node)?.strip_suffix('-'));
+        known.min_by_key(|own| own.len()).unwrap_or_else(|| {
+            // The node's name is not ours to see. The pod's own is usually that of a container.
             let containers = self.names_in(&format!("{POD_LOGS}/{}_{pod}_{uid}", names.namespace));
             let containers = containers.chain([names.container.clone()]);
-            let own = containers
-                .filter(|name| pod.starts_with(&format!("{name}-")))
-                .map(|name| name.len());
-            &pod[..own.max().or(pod.rfind('-')).unwrap_or(pod.len())]
-        } else {
-            workload_name(pod, &self.nodes)
+            let own = containers.filter(|name| pod.starts_with(&format!("{name}-")));
+            &pod[..own.map(|name| name.len()).max().or(pod.rfind('-')).unwrap_or(pod.len())]
+        })
+    }
+
+    fn fold(&self, names: Names, uid: &str) -> ContainerNames {
+        let pod = names.pod.as_str();
+        // Only a static pod has a hash for its uid, and the name of its node after its own.
+        let workload = match uid.contains('-') {
+            true => workload_name(pod),
+            false => self.without_node(&names, uid).to_owned(),
         };
         let service = Service {
-            service_name: text::name(workload),
+            service_name: text::name(&workload),
             k8s_namespace: text::name(&names.namespace),
             k8s_container: text::name(&names.container),
         };

@@ -33,9 +33,11 @@ pub fn look_up(files: &RuntimeFiles, query: &ContainerQuery, rootless_user: Opti
     match query {
         ContainerQuery::Pod { uid, container_id } => files.in_pod(uid, container_id.as_deref()),
         ContainerQuery::Standalone { id, runtime } => match runtime {
-            ContainerRuntime::Docker => files.docker(id),
+            ContainerRuntime::Docker => files.docker(id, rootless_user),
             ContainerRuntime::Podman => files.podman(id, rootless_user),
-            ContainerRuntime::Containerd | ContainerRuntime::CriO => files.containerd(id),
+            ContainerRuntime::Containerd | ContainerRuntime::CriO => {
+                files.containerd(id, rootless_user)
+            }
         },
     }
 }

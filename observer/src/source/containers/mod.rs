@@ -1,9 +1,10 @@
 //! Names containers and pods from the files that their runtimes keep: no API and no socket.
 
+mod docker;
 mod files;
 mod kubernetes;
 mod lookups;
-mod standalone;
+mod podman;
 mod state_file;
 
 pub use files::RuntimeFiles;

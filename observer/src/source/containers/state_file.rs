@@ -14,9 +14,13 @@ use std::{
 };
 
 /// A runtime's state file is a few kilobytes; Podman's list of containers can be megabytes.
-pub const MAX_BYTES: u64 = 16 << 20;
+const MAX_BYTES: u64 = 16 << 20;
 /// For a file that a rootless user controls. It holds the list of about 2,000 containers.
-pub const MAX_USER_BYTES: u64 = 2 << 20;
+const MAX_USER_BYTES: u64 = 2 << 20;
+
+pub fn limit(rootless_user: Option<u32>) -> u64 {
+    if rootless_user.is_some() { MAX_USER_BYTES } else { MAX_BYTES }
+}
 
 fn open(root: &Root, path: &str, max_bytes: u64) -> Option<BufReader<Take<File>>> {
     let found = root.locate(path.as_ref())?;
@@ -24,8 +28,14 @@ fn open(root: &Root, path: &str, max_bytes: u64) -> Option<BufReader<Take<File>>
     Some(BufReader::new(found.open().ok()?.take(max_bytes)))
 }
 
-pub fn read<T: DeserializeOwned>(root: &Root, path: &str) -> Option<T> {
-    serde_json::from_reader(open(root, path, MAX_BYTES)?).ok()
+pub fn read<T: DeserializeOwned>(root: &Root, path: &str, max_bytes: u64) -> Option<T> {
+    serde_json::from_reader(open(root, path, max_bytes)?).ok()
+}
+
+/// For a file that is not JSON.
+pub fn bytes(root: &Root, path: &str, max_bytes: u64) -> Option<Vec<u8>> {
+    let mut bytes = Vec::new();
+    open(root, path, max_bytes)?.read_to_end(&mut bytes).ok().map(|_| bytes)
 }
 
 /// The first `wanted` item of a file that holds a list.

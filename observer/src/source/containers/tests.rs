@@ -65,6 +65,49 @@ fn a_static_pod_loses_its_node_with_or_without_the_hostname() {
 }
 
 #[test]
+fn no_other_pod_loses_the_name_of_its_node() {
+    let link = ("var/log/containers/airflow-worker-0_etl_main-ID.log", "");
+    let files = [link, ("etc/hostname", "worker-0")];
+    assert_eq!(look_up("/kubepods/podUID/ID", &files), "airflow-worker/etl/main");
+}
+
+#[test]
+fn docker_is_found_wherever_it_keeps_its_files() {
+    let name_in = |cgroup, root: &str, more: (&str, &str)| {
+        let file = format!("{root}/containers/ID/config.v2.json");
+        let json = r#"{"Name": "/zen_wu", "Config": {"Image": "redis:7", "Labels": null}}"#;
+        look_up(cgroup, &[(&file, json), ("etc/passwd", "a:x:7:7::/home/a:/bin/sh"), more])
+    };
+    let (rootless, none) = ("/user@7.service/user.slice/docker-ID.scope", ("none", ""));
+    for root in ["var/snap/docker/common/var-lib-docker", "var/lib/docker/165536.165536"] {
+        assert_eq!(name_in("/docker/ID", root, none), "redis//");
+    }
+    let moved = r#"{"data-root": "/data"}"#;
+    assert_eq!(name_in("/docker/ID", "data/7.7", ("etc/docker/daemon.json", moved)), "redis//");
+    assert_eq!(name_in(rootless, "home/a/.local/share/docker", none), "redis//");
+    assert_eq!(name_in(rootless, "data", ("home/a/.config/docker/daemon.json", moved)), "redis//");
+}
+
+#[test]
+fn podman_s_containers_are_named_by_compose_or_their_image() {
+    let name_of = |name: &str, database: &str| {
+        let metadata = r#""{\"image-name\": \"localhost/shop:1\"}""#;
+        let list = format!(r#"[{{"id": "ID", "names": ["{name}"], "metadata": {metadata}}}]"#);
+        let files = [
+            ("var/lib/containers/storage/overlay-containers/containers.json", &*list),
+            ("var/lib/containers/storage/db.sql", database),
+        ];
+        look_up("/libpod-ID.scope", &files)
+    };
+    let labels = r#""com.docker.compose.service":"db" "com.docker.compose.service":"main_db""#;
+    assert_eq!(name_of("my_shop_main_db_1", labels), "main_db//");
+    assert_eq!(name_of("my-shop-db-2", labels), "db//");
+    assert_eq!(name_of("my_cache_1", labels), "my_cache_1//");
+    assert_eq!(name_of("shop_web_1", ""), "web//");
+    assert_eq!(name_of("zen_wu", ""), "shop//");
+}
+
+#[test]
 fn containers_are_named_by_their_runtimes_files() {
     let file = "var/lib/docker/containers/ID/config.v2.json";
     let compose =

@@ -1,6 +1,6 @@
 //! Fits the probe object to the running kernel, loads it and attaches it.
 
-use super::{btf, plain::Plain, preflight, record, scope, syscall::TaskIterator};
+use super::{allowed::Allowed, btf, plain::Plain, preflight, record, scope, syscall::TaskIterator};
 use crate::source::{Paths, clock};
 use anyhow::{Context, Result, anyhow};
 use aya::{
@@ -76,6 +76,9 @@ pub struct Probes {
     pub(super) overflow: HashMap<MapData, Plain<Origin>, Plain<Overflow>>,
     pub(super) env_names: LpmTrie<MapData, [u8; ENV_NAME_MAX], u8>,
     pub(super) env_count: Array<MapData, u32>,
+    pub(super) reads_cwd: Array<MapData, u32>,
+    pub(super) titled: HashMap<MapData, u64, u8>,
+    pub(super) has_title_probe: bool,
     pub(super) state: Array<MapData, Plain<State>>,
 }
 
@@ -91,25 +94,24 @@ pub fn log_refusal(error: &dyn std::fmt::Display) {
 }
 
 impl Probes {
-    /// `env_names` are the variables that may leave the kernel.
-    pub fn load(options: &Options, env_names: &[&str]) -> Result<Self> {
+    pub fn load(options: &Options, allowed: &Allowed) -> Result<Self> {
         preflight::check()?;
         if let Err(error) = preflight::procfs(&options.paths) {
             tracing::warn!("processes that are already running will be named poorly: {error}");
         }
         let scope = options.cgroups.iter().map(|cgroup| scope::key(&options.paths, cgroup));
-        Self::load_scoped(options, &scope.collect::<Result<Vec<ScopeKey>>>()?, env_names)
+        Self::load_scoped(options, &scope.collect::<Result<Vec<ScopeKey>>>()?, allowed)
     }
 
     /// Loads, attaches and sweeps with a scope that holds no process, to show that all this works.
     pub fn rehearse(options: &Options) -> Result<()> {
         let nowhere = ScopeKey { parent: u64::MAX, ..bytemuck::Zeroable::zeroed() };
-        Self::load_scoped(options, &[nowhere], &[])?.sweep(|_| true).map(drop)
+        Self::load_scoped(options, &[nowhere], &Allowed::default())?.sweep(|_| true).map(drop)
     }
 
-    fn load_scoped(options: &Options, scope: &[ScopeKey], env_names: &[&str]) -> Result<Self> {
+    fn load_scoped(options: &Options, scope: &[ScopeKey], allowed: &Allowed) -> Result<Self> {
         let layout = btf::offsets(&preflight::btf()?, FIELD_PATHS)?;
-        Self::attach(options, scope, &layout, env_names).map_err(|error| {
+        Self::attach(options, scope, &layout, allowed).map_err(|error| {
             log_refusal(&error);
             let cause = error.root_cause().to_string();
             anyhow!(
@@ -125,7 +127,7 @@ impl Probes {
         options: &Options,
         scope: &[ScopeKey],
         layout: &[u32],
-        env_names: &[&str],
+        allowed: &Allowed,
     ) -> Result<Self> {
         let started_ns = clock::now_ns();
         let mut settings = [0u64; SETTINGS_LEN];
@@ -179,11 +181,14 @@ impl Probes {
             overflow: take(&mut ebpf, "OVERFLOW")?,
             env_names: take(&mut ebpf, "ENV_NAMES")?,
             env_count: take(&mut ebpf, "ENV_COUNT")?,
+            reads_cwd: take(&mut ebpf, "READS_CWD")?,
+            titled: take(&mut ebpf, "TITLED")?,
+            has_title_probe: false,
             state: take(&mut ebpf, "STATE")?,
             ebpf: Arc::new(Mutex::new(ebpf)),
         };
         probes.overflow.insert(Plain(Origin::default()), Plain(Overflow::default()), 0)?;
-        probes.allow_env(env_names)?;
+        probes.allow(allowed)?;
         for name in TRACEPOINTS {
             let mut ebpf = probes.ebpf.lock().unwrap_or_else(PoisonError::into_inner);
             tracepoint(&mut ebpf, name)?
@@ -226,6 +231,6 @@ impl Read for Unpaused {
     }
 }
 
-fn tracepoint<'a>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut RawTracePoint> {
+pub(super) fn tracepoint<'a>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut RawTracePoint> {
     Ok(ebpf.program_mut(name).with_context(|| format!("no program {name}"))?.try_into()?)
 }

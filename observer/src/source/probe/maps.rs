@@ -10,11 +10,9 @@ use crate::{
     model::{Event, Name},
     text,
 };
-use anyhow::Result;
-use aya::maps::{IterableMap, lpm_trie};
+use aya::maps::IterableMap;
 use observer_common::{
-    CGROUP_PATH_MAX, CgroupBirth, ENV_NAME_MAX, Entry, Key, LOSSES_LEN, Loss, Origin, Overflow,
-    StoredCommand,
+    CGROUP_PATH_MAX, CgroupBirth, Entry, Key, LOSSES_LEN, Loss, Origin, Overflow, StoredCommand,
 };
 use std::{
     collections::BTreeMap,
@@ -41,23 +39,6 @@ const RECORD_HEADER_BYTES: usize = 8;
 const MAX_WALK: usize = 1 << 20;
 
 impl Probes {
-    /// Replaces the variables that may leave the kernel.
-    pub fn allow_env(&mut self, names: &[&str]) -> Result<()> {
-        let key = |name: &&str| {
-            let (prefix, mut bytes) = (format!("{name}="), [0; ENV_NAME_MAX]);
-            bytes[..prefix.len()].copy_from_slice(prefix.as_bytes());
-            lpm_trie::Key::new(prefix.len() as u32 * 8, bytes)
-        };
-        let keys: Vec<_> = names.iter().map(key).collect();
-        for old in self.env_names.keys().collect::<Result<Vec<_>, _>>()? {
-            if !keys.iter().any(|key| key.data() == old.data()) {
-                self.env_names.remove(&old)?;
-            }
-        }
-        keys.iter().try_for_each(|key| self.env_names.insert(key, 1, 0))?;
-        Ok(self.env_count.set(0, keys.len() as u32, 0)?)
-    }
-
     /// The next event in the ring. Its size is taken off `left_bytes`, and at 0 there are no more.
     pub fn next_event(&mut self, left_bytes: &mut usize) -> Option<Event> {
         while *left_bytes > 0 {
@@ -65,8 +46,12 @@ impl Probes {
             *left_bytes = left_bytes.saturating_sub(item.len() + RECORD_HEADER_BYTES);
             match Record::decode(&item) {
                 Some(Record::Reading(reading)) => return Some(Event::Reading(reading)),
-                Some(Record::Command { command, args, env }) => {
-                    return Some(Event::Exec { command, args: args.into(), env: env.into() });
+                Some(Record::Command { command, line }) => {
+                    return Some(Event::Exec { command, line });
+                }
+                Some(Record::Title(it)) => {
+                    let title = text::title(&it.text);
+                    return Some(Event::LastTitle { key: it.key, context: it.context, title });
                 }
                 Some(Record::CgroupBirth(CgroupBirth { id, time_ns, .. })) => {
                     drop(item);

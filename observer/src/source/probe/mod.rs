@@ -1,5 +1,6 @@
 //! Loads and attaches the probes, and reads what they record.
 
+mod allowed;
 pub mod btf;
 mod load;
 mod maps;
@@ -10,6 +11,7 @@ mod record;
 pub mod scope;
 mod syscall;
 
+pub use allowed::Allowed;
 pub use load::{
     DEFAULT_MAX_PROCESSES, DEFAULT_RING_BYTES, Options, Probes, SharedEbpf, log_refusal,
 };

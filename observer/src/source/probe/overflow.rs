@@ -57,11 +57,14 @@ impl OverflowCollector {
             self.lost_ns.take_if(|_| is_quiet);
         }
         // Last, so that every context that has been mentioned is defined.
-        events.extend(probes.take_commands().iter().map(|StoredCommand { command, text }| {
-            let (args, rest) = text.split_at(usize::from(command.args_len).min(text.len()));
-            let env = rest.get(..command.env_len.into()).unwrap_or_default();
-            Event::Exec { command: *command, args: args.into(), env: env.into() }
-        }));
+        events.extend(probes.take_commands().iter().filter_map(
+            |StoredCommand { command, text }| {
+                Some(Event::Exec {
+                    command: *command,
+                    line: super::record::command_line(command, text)?,
+                })
+            },
+        ));
         events
     }
 

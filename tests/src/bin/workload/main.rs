@@ -61,6 +61,19 @@ fn again(name: &str) -> Command {
     command
 }
 
+/// As `setproctitle` does. A long one runs on into the environment.
+fn set_title(title: &str) {
+    let stat = fs::read_to_string("/proc/self/stat").unwrap();
+    let addresses = stat.rsplit(')').next().unwrap().split_whitespace().skip(45);
+    let [start, args_end, _, end] = [0, 1, 2, 3].map(|at| addresses.clone().nth(at).unwrap());
+    let [start, args_end, end] = [start, args_end, end].map(|it| it.parse::<usize>().unwrap());
+    let mut bytes = title.as_bytes().to_vec();
+    bytes.resize((args_end - start).max(title.len() + 1), 0);
+    assert!(start + bytes.len() <= end);
+    // SAFETY: that is the process's own arguments and environment, which no step reads afterwards.
+    unsafe { (start as *mut u8).copy_from(bytes.as_ptr(), bytes.len()) };
+}
+
 fn wait_for_a_line() {
     let _ = rustix::io::read(io::stdin(), &mut [0]);
 }
@@ -78,7 +91,11 @@ fn take(mut steps: Steps) {
             "say" => println!("{}", cpu_seconds(ClockId::ProcessCPUTime)),
             "wait" => wait_for_a_line(),
             "exit" => process::exit(next(rest)),
+            "title" => set_title(&next::<String>(rest).replace('_', " ")),
+            "exec-self" => panic!("{}", Command::new("/proc/self/exe").args(steps).exec()),
             "ignore" => drop(rest.next()),
+            // As Java takes a class path and a main class.
+            "-cp" => drop(rest.nth(1)),
             "enter" => fs::write(next::<String>(rest) + "/cgroup.procs", "0").unwrap(),
             "hold-mib" => _ = black_box(vec![1u8; next::<usize>(rest) << 20].leak()),
             "write-and-read-mib" => write_and_read(next(rest), &next::<String>(rest)),
