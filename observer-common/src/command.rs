@@ -14,6 +14,8 @@ pub const ENV_MAX: usize = 2048;
 pub const FILE_NAME_MAX: usize = 256;
 /// No further folder of the working directory is taken once this many bytes of them are.
 pub const CWD_MAX: usize = 512;
+/// Folders and mounts on the way from it to the root.
+pub const CWD_STEPS_MAX: u32 = 64;
 /// Text is hashed in blocks of this many bytes, so one is spare.
 pub const TEXT_BLOCK: usize = 64;
 pub const TEXT_MAX: usize =

@@ -6,10 +6,7 @@ use crate::{
     maps::READS_CWD,
     scratch::{Hook, Place, Scratch},
 };
-use observer_common::{CWD_MAX, FILE_NAME_MAX, Field, StoredCommand, TEXT_MAX};
-
-/// Folders and mounts on the way to the root.
-const MAX_STEPS: u32 = 64;
+use observer_common::{CWD_MAX, CWD_STEPS_MAX, FILE_NAME_MAX, Field, StoredCommand, TEXT_MAX};
 
 const DONE: u32 = 0;
 const MORE: u32 = 1;
@@ -52,7 +49,7 @@ pub extern "C" fn capture_cwd(hook: Hook) -> u32 {
     };
     scratch.place = place(fs, Field::FsCwdDentry, Field::FsCwdMount);
     let root = place(fs, Field::FsRootDentry, Field::FsRootMount);
-    for _ in 0..MAX_STEPS {
+    for _ in 0..CWD_STEPS_MAX {
         if step_up(hook, root.dentry, root.mount) == DONE {
             break;
         }

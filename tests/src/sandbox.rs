@@ -112,7 +112,7 @@ impl Sandbox {
     pub fn new() -> Self {
         static MADE: AtomicUsize = AtomicUsize::new(0);
         let name = format!(
-            "observer-test-{}-{}",
+            "observer-test-{:07}-{}",
             std::process::id(),
             MADE.fetch_add(1, Ordering::Relaxed)
         );

@@ -217,8 +217,8 @@ fn drop_capabilities(options: &engine::Options, profiles: bool, history_folder: 
     let request_log = config.requests.as_ref().map(|requests| &*requests.output);
     let profile_folder = profiles.then_some(&*config.profile.directory);
     let procfs = &options.probe.paths.procfs;
-    let needs =
-        Needs::new(procfs, request_log, [profile_folder, history_folder], config.details.is_some());
+    let reads_processes = config.details.is_some() || config.reads_titles();
+    let needs = Needs::new(procfs, request_log, [profile_folder, history_folder], reads_processes);
     match needs.drop_the_rest() {
         Ok(kept) => tracing::debug!("keeping {}", capabilities::names(kept)),
         Err(error) => tracing::warn!("cannot drop the capabilities that are not needed: {error:#}"),

@@ -94,6 +94,10 @@ fn advise(message: &str, rest: &str) -> String {
         return "there can be only one of this table: write its name in single brackets".to_owned();
     } else if message.contains("expected struct") {
         return "this is a table: put its name in brackets on a line of its own".to_owned();
+    } else if message.contains("sequence, expected a string") {
+        ": give one value, and repeat the table for another"
+    } else if message.contains("expected a string") {
+        ": put it in quotes"
     } else if message.contains("escape") {
         ": put a regex in 'single quotes'"
     } else if message.starts_with("missing field") {
@@ -134,6 +138,8 @@ mod tests {
             ("[[label]]\nname = 'pod'\nenv = 'A'", 1, "app_pod"),
             ("[[service]]\nname = 'a'\ncmd = '/bin/b'", 3, "write \"b\""),
             ("[[label]]\nname = 'a'\nenv = '$A'", 3, "bare name"),
+            ("[[label]]\nname = 'a'\nenv = ['A', 'B']", 3, "repeat the table"),
+            ("[[label]]\nname = 'a'\ncwd = '(?<=a)(b)'", 3, "outside the group"),
             ("[[label]]\nname = 'a'", 1, "either env or cmdline"),
             ("[[field]]\nname = 'a'\ncmdline = 'x'", 3, "needs one"),
             ("[[label]]\nname='a'\nenv='A'\n[[field]]\nname='a'\nenv='B'", 4, "rename one"),

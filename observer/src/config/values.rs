@@ -130,7 +130,14 @@ impl TryFrom<String> for Pattern {
         RegexBuilder::new(&source).size_limit(1 << 20).build().map(Self).map_err(|error| {
             let error = error.to_string();
             let cause = error.rsplit("error: ").next().unwrap_or_default();
-            format!("bad regex: {cause}. Put a \\ before a literal bracket, dot or star")
+            let cure = if cause.contains("size limit") {
+                "Use smaller counts, or + in their place"
+            } else if cause.contains("not supported") {
+                "Match the text around it, outside the group"
+            } else {
+                "Put a \\ before a literal bracket, dot or star"
+            };
+            format!("bad regex: {}. {cure}", cause.trim_end_matches('.'))
         })
     }
 }

@@ -16,6 +16,8 @@ use tokio::{
 };
 
 const MAX_OPEN: usize = 256;
+/// Most are those of the probes and their maps.
+const DESCRIPTORS_AT_REST: usize = 72;
 /// Each holds a page in memory until its client has read it.
 const MAX_SENDING: usize = 24;
 /// What those pages may take in all, besides the newest.
@@ -101,7 +103,8 @@ impl Connections {
 
     pub async fn add(self: &Arc<Self>, peer: IpAddr) -> Arc<Connection> {
         // Sweeps and the reading of names need file descriptors too.
-        let spare = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |all| all as usize / 2);
+        let all = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |all| all as usize);
+        let spare = all.saturating_sub(DESCRIPTORS_AT_REST) / 2;
         let others = spare.clamp(1, MAX_OPEN) - 1;
         while let Some(excess) = self.excess(others, |phase| phase != Phase::Closing) {
             match GRACE.checked_sub(excess.opened.elapsed()) {

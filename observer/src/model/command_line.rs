@@ -1,6 +1,6 @@
 //! What is known of how a process was started.
 
-use observer_common::{ARGS_HEAD_MAX, ARGS_TAIL_MAX};
+use observer_common::{ARGS_HEAD_MAX, ARGS_TAIL_MAX, CWD_MAX, CWD_STEPS_MAX};
 use std::sync::Arc;
 
 /// Stands for text that is left out. An argument that starts with it has lost its own start, and
@@ -38,6 +38,17 @@ pub fn shortened(whole: &[u8]) -> Arc<[u8]> {
     match whole.len().saturating_sub(ARGS_TAIL_MAX) {
         ..=ARGS_HEAD_MAX => whole.into(),
         tail => spliced(&whole[..ARGS_HEAD_MAX], &whole[tail..], count_ends(whole)),
+    }
+}
+
+/// What the probes would keep of a working directory, if no mount is on the way to it.
+pub fn shortened_cwd(path: &[u8]) -> Box<[u8]> {
+    let slashes = (1..path.len()).rev().filter(|at| path[*at] == b'/');
+    let is_full =
+        |(at, folders): &(usize, u32)| path.len() - at >= CWD_MAX || *folders == CWD_STEPS_MAX;
+    match slashes.zip(1..).find(is_full) {
+        Some((at, _)) => [GAP.as_bytes(), &path[at..]].concat().into(),
+        None => path.into(),
     }
 }
 

@@ -31,7 +31,7 @@ pub fn fold(component: &str) -> String {
         let folded = (!name.contains('\\')).then(|| lasting_part(name, Place::Elsewhere));
         folded.flatten().unwrap_or_else(|| name.to_owned())
     };
-    match stem.split_once('@') {
+    match stem.split_once('@').map(|(template, instance)| (lasting(template), instance)) {
         Some((template, instance)) if is_generated(instance) => format!("{template}@.{kind}"),
         Some((template, instance)) => format!("{template}@{}.{kind}", lasting(instance)),
         None if matches!(kind, "scope" | "service") => {
@@ -91,6 +91,7 @@ mod tests {
             ("ci-job-48213377-build.service", "ci-job-build.service"),
             ("agent@build-x2k9p.service", "agent@build.service"),
             ("serial-getty@ttyAMA0.service", "serial-getty@ttyAMA0.service"),
+            ("ceph-4fef9fed-d03e-cbac-d480-8f4d4bc45ecb@osd.12.service", "ceph@osd.12.service"),
             ("user@1000.service", "user@.service"),
             ("worker@deadbeef01.service", "worker@.service"),
         ] {

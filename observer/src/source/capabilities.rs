@@ -18,7 +18,8 @@ pub const DETAILS: Set = FILES.union(Set::SYS_PTRACE);
 #[derive(Clone, Copy, Default)]
 pub struct Needs {
     profiles: bool,
-    details: bool,
+    /// For `[details]`, or for the names that processes had before their titles.
+    reads_processes: bool,
     /// It must write where only another user may.
     foreign_output: bool,
     hidden_pids: bool,
@@ -53,13 +54,13 @@ impl Needs {
         procfs: &Path,
         request_log: Option<&Path>,
         [profile_folder, history_folder]: [Option<&Path>; 2],
-        details: bool,
+        reads_processes: bool,
     ) -> Self {
         // logrotate may give the next file to anyone.
         let logs_to_file = request_log.is_some_and(|log| log != Path::new("-"));
         Self {
             profiles: profile_folder.is_some(),
-            details,
+            reads_processes,
             foreign_output: logs_to_file
                 || profile_folder.into_iter().chain(history_folder).any(is_foreign),
             hidden_pids: pids_are_hidden(procfs),
@@ -71,7 +72,7 @@ impl Needs {
         let mut needed = PROBES | FILES;
         needed.set(PROFILES, self.profiles);
         needed.set(Set::DAC_OVERRIDE, self.foreign_output);
-        if self.hidden_pids || self.details {
+        if self.hidden_pids || self.reads_processes {
             needed |= Set::SYS_PTRACE;
         }
         // The kernel takes a wider capability in place of each of these.
@@ -134,7 +135,7 @@ mod tests {
         let none = Needs::default();
         assert_eq!(kept(Needs { paranoid_perf: true, ..none }), Set::empty());
         assert_eq!(kept(Needs { hidden_pids: true, ..none }), Set::SYS_PTRACE);
-        assert_eq!(kept(Needs { details: true, ..none }), DETAILS - FILES);
+        assert_eq!(kept(Needs { reads_processes: true, ..none }), DETAILS - FILES);
         assert_eq!(kept(Needs { foreign_output: true, ..none }), Set::DAC_OVERRIDE);
         let profiles = Needs { profiles: true, ..none };
         assert_eq!(kept(profiles), PROFILES);

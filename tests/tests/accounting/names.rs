@@ -87,7 +87,7 @@ fn a_plain_cgroup_is_named_by_the_unit_that_fills_it_or_by_its_path() {
     if !is_guest() {
         // In a guest this test runs in a unit, and that is where its children were started.
         Running::run(&mut plain.workload("native", ""));
-        daemon.settled(&[("service_name", &sandbox.scope.path[1..]), ("cmd", "native")], 1);
+        daemon.settled(&[("service_name", "observer-test/scope"), ("cmd", "native")], 1);
     }
 }
 

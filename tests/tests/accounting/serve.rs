@@ -26,7 +26,7 @@ fn the_routes_answer_and_signals_end_it_cleanly() {
 fn the_probes_diagnostics_appear_at_debug_level() {
     let sandbox = Sandbox::new();
     let daemon = Daemon::with(&sandbox, "", &["--log.level=debug", "--log.format=json"]);
-    Running::run(sandbox.unit("a.service").command("/bin/true").arg("x".repeat(5000)));
+    Running::run(sandbox.unit("a.service").command("/bin/true").arg("x".repeat(7000)));
     eventually(|| {
         let is_probe =
             |line: &serde_json::Value| line["message"].to_string().contains("loss of kind");

@@ -45,7 +45,10 @@ fn a_working_directory_is_whole_across_mounts_and_keeps_its_end_when_it_is_long(
     let [deep, long] = [deep, long].map(|folders| sandbox.path(folders + "end"));
     for folder in ["/".into(), "/proc/sys/kernel".into(), unit.folder.clone(), deep, long] {
         fs::create_dir_all(&folder).unwrap();
-        Running::run(unit.workload("job", "").current_dir(folder));
+        Running::run(unit.workload("job", "").current_dir(&folder));
+        let mut labels = explain(&sandbox, &["--cwd", folder.to_str().unwrap(), "--", "job"]);
+        let labels = labels["labels"].take();
+        assert_eq!(labels["cwd"] == "…", folder.ends_with("end"), "{labels}");
     }
     let metrics = daemon.settled(&[SERVICE], 5);
     let whole = ["/", "/proc/sys/kernel", unit.folder.to_str().unwrap()];

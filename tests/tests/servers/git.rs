@@ -142,3 +142,26 @@ fn jobs_of_each_ci_system() {
     assert_attributed(&daemon, &["a", "b", "c", "d"].map(|name| format!("team/{name}")));
     assert_eq!(daemon.scrape().values("ci_job", &[("cmd", "git")]), ["test"]);
 }
+
+#[test]
+fn each_spelling_of_a_path_gives_one_repository() {
+    let sandbox = Sandbox::new();
+    let config =
+        sandbox.write("git.toml", include_str!("../../../deploy/examples/git-server.toml"));
+    for (line, repo) in [
+        ("git-upload-pack /srv/git/team/a.git/", Some("team/a.git")),
+        ("git-upload-pack 'team/a.git'", Some("team/a.git")),
+        ("git-receive-pack ./a.git-old.git", Some("a.git-old.git")),
+        ("git-upload-pack /srv/gitlab/a.git", Some("srv/gitlab/a.git")),
+        ("git -C /srv/git/team/a.git gc", Some("team/a.git")),
+        ("git -C a.git gc", None),
+    ] {
+        let mut explain = observer();
+        explain.args(["explain", "--config"]).arg(&config).arg("--").args(line.split(' '));
+        assert_eq!(
+            json_lines(&output_of(&mut explain))[0]["fields"]["repo"].as_str(),
+            repo,
+            "{line}"
+        );
+    }
+}

@@ -10,7 +10,7 @@ use std::{
 };
 
 fn start_later(sandbox: &Sandbox, config: &str) -> Daemon {
-    Daemon::with(sandbox, config, &["--history.directory", sandbox.path("later").to_str().unwrap()])
+    Daemon::with(sandbox, config, &["--no-history", "--no-profile"])
 }
 
 /// Waits until the running processes of `cmd` have just these values of `label`, so many each.

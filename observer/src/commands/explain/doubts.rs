@@ -1,7 +1,10 @@
 //! Why a daemon's answer may differ from `explain`'s: it sees each exec, and `explain` only today.
 
 use super::Subject;
-use crate::naming::{Rules, is_title};
+use crate::{
+    model::command_line::is_descriptor_path,
+    naming::{Rules, is_title},
+};
 
 /// `chain` is a process and its ancestors; if it is not `is_running`, one command line.
 pub fn of(chain: &[Subject], is_running: bool, rules: &Rules) -> Vec<String> {
@@ -14,6 +17,10 @@ pub fn of(chain: &[Subject], is_running: bool, rules: &Rules) -> Vec<String> {
         ));
     }
     if !is_running {
+        let is_nameless = |args: &[u8]| args.starts_with(b"\0") || is_descriptor_path(args);
+        if lines.clone().any(|line| is_nameless(&line.args)) {
+            doubts.push("Its argv[0] names no program. A daemon goes by its executable".into());
+        }
         return doubts;
     }
     let has_values = config.sources().next().is_some();

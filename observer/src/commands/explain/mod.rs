@@ -5,13 +5,20 @@ mod running;
 
 use super::flags::Host;
 use crate::{
-    model::{CommandLine, Name, command_line::shortened},
+    model::{
+        CommandLine, Name,
+        command_line::{shortened, shortened_cwd},
+    },
     naming::{Cgroup, Facts, Lineage, Rules},
     source::containers::{self, RuntimeFiles},
     text,
 };
 use anyhow::{Context, Result};
-use clap::ArgGroup;
+use clap::{
+    ArgGroup,
+    builder::{OsStringValueParser, TypedValueParser},
+};
+use observer_common::ENV_VARIABLE_MAX;
 use std::{ffi::OsString, io::Write, os::unix::ffi::OsStrExt, sync::Arc};
 
 #[derive(clap::Args)]
@@ -27,11 +34,11 @@ pub struct Args {
     #[arg(long, value_name = "PATH", requires = "argv")]
     cwd: Option<OsString>,
     /// A variable that ARGV starts with; may be repeated
-    #[arg(long, value_name = "NAME=VALUE", requires = "argv", value_parser = variable)]
-    env: Vec<String>,
+    #[arg(long, value_name = "NAME=VALUE", requires = "argv", value_parser = OsStringValueParser::new().try_map(variable))]
+    env: Vec<OsString>,
     /// The title that ARGV gives itself, as `ps` shows it
     #[arg(long, value_name = "TEXT", requires = "argv")]
-    title: Option<String>,
+    title: Option<OsString>,
     /// A command line; nothing is run
     #[arg(last = true, value_name = "ARGV")]
     argv: Vec<OsString>,
@@ -39,8 +46,13 @@ pub struct Args {
     host: Host,
 }
 
-fn variable(text: &str) -> Result<String, &'static str> {
-    text.contains('=').then(|| format!("{text}\0")).ok_or("write NAME=VALUE")
+fn variable(text: OsString) -> Result<OsString, &'static str> {
+    text.as_bytes().contains(&b'=').then_some(text).ok_or("write NAME=VALUE")
+}
+
+/// Each is cut where the probes cut it.
+fn kept_of<'a>(variables: impl Iterator<Item = &'a [u8]>) -> Box<[u8]> {
+    variables.flat_map(|it| it.iter().take(ENV_VARIABLE_MAX - 1).chain(&[0])).copied().collect()
 }
 
 struct Subject {
@@ -55,8 +67,8 @@ impl Args {
         let args = self.argv.iter().flat_map(|arg| arg.as_bytes().iter().copied().chain([0]));
         let line = CommandLine {
             args: shortened(&Vec::from_iter(args)),
-            env: self.env.concat().as_bytes().into(),
-            cwd: self.cwd.as_deref().unwrap_or_default().as_bytes().into(),
+            env: kept_of(self.env.iter().map(|it| it.as_bytes())),
+            cwd: shortened_cwd(self.cwd.as_deref().unwrap_or_default().as_bytes()),
             may_be_title: true,
             ..CommandLine::default()
         };

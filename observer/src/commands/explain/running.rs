@@ -1,13 +1,13 @@
 //! Reads a running process and its ancestors.
 
-use super::Subject;
+use super::{Subject, kept_of};
 use crate::{
     config::Config,
+    model::command_line::shortened_cwd,
     naming::Cgroup,
     source::{procfs, read_text, read_up_to, started},
 };
 use anyhow::{Context, Result};
-use observer_common::ENV_VARIABLE_MAX;
 use std::{fs, io, os::unix::ffi::OsStrExt, path::Path};
 
 const MAX_ANCESTORS: usize = 128;
@@ -41,14 +41,13 @@ fn read(procfs: &Path, pid: u32, config: &Config) -> io::Result<(Subject, u32)> 
     if config.reads_cwd()
         && let Ok(cwd) = fs::read_link(folder.join("cwd"))
     {
-        line.cwd = cwd.as_os_str().as_bytes().into();
+        line.cwd = shortened_cwd(cwd.as_os_str().as_bytes());
     }
     let title = started::title(&folder, pid, &stat).unwrap_or_default();
     let uid = procfs::effective_uid(&folder).unwrap_or(u32::MAX);
     Ok((Subject { facts: line.into(), title, cgroup, uid }, stat.ppid))
 }
 
-/// Each is cut where the probes cut it.
 fn allowed_env(folder: &Path, names: &[&str]) -> Box<[u8]> {
     if names.is_empty() {
         return Box::default();
@@ -59,6 +58,5 @@ fn allowed_env(folder: &Path, names: &[&str]) -> Box<[u8]> {
             variable.strip_prefix(name.as_bytes()).is_some_and(|rest| rest.starts_with(b"="))
         })
     };
-    let variables = all.split(|byte| *byte == 0).filter(allowed);
-    variables.flat_map(|it| it.iter().take(ENV_VARIABLE_MAX - 1).chain(&[0])).copied().collect()
+    kept_of(all.split(|byte| *byte == 0).filter(allowed))
 }

@@ -132,7 +132,7 @@ fn launchers_variants_and_per_run_names_give_the_program() {
         ("target/debug/deps/shop-57d83f9a9e9e0983", "shop"),
         ("/tmp/57d83f9a9e9e0983", "generated"),
         ("java -cp a org.h2gis.X509v3Pkcs12Tool", "org.h2gis.X509v3Pkcs12Tool"),
-        ("java -cp a… …b -Dx=y kafka.Kafka hunter2", "kafka.Kafka"),
+        ("java -cp a… …b.jar:c -Dx=y kafka.Kafka hunter2", "kafka.Kafka"),
         ("java -cp a… …ssword Hunter2", "java"),
     ] {
         assert_eq!(named(&line.split(' ').collect::<Vec<_>>(), "", false), expected, "{line}");
@@ -214,5 +214,18 @@ proptest! {
     fn no_operand_becomes_a_subcommand(args in prop::collection::vec("-?-?[A-Z:/@é]{0,8}", 0..6)) {
         let argv: Vec<&str> = ["git"].into_iter().chain(args.iter().map(String::as_str)).collect();
         prop_assert!(["git", "git other"].contains(&named(&argv, "git", false).as_str()));
+    }
+}
+
+#[test]
+fn nothing_after_a_gap_that_may_hide_the_program_is_taken_for_it() {
+    for (line, cmd) in [
+        ("java -cp a… …b --user alice.Smith", "java"),
+        ("node --title a… …b customer.js", "node"),
+        ("java -Da… …b.jar:c.jar org.shop.Main", "org.shop.Main"),
+    ] {
+        let argv = Vec::from_iter(line.split(' '));
+        let line = Line { argv: &argv, comm: "", program: "", may_be_title: false };
+        assert_eq!(&*name(line, &Tools::new(&[])).0, cmd);
     }
 }

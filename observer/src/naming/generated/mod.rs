@@ -3,6 +3,7 @@
 mod letters;
 
 use letters::randomness;
+use std::ops::RangeInclusive;
 
 /// For a name of which nothing lasts.
 pub const GENERATED: &str = "generated";
@@ -10,6 +11,8 @@ pub const GENERATED: &str = "generated";
 /// Abbreviations that make five characters without a vowel a word, and no suffix of Kubernetes's.
 const ABBREVIATIONS: &str = "sql http smtp ctl ctrl ssh dns rpc dhcp ftp ntp tls ssl snmp mqtt mgr \
     mgmt srv svc nfs tcp cfg pkg xml html k8s k3s s390 ppc x86 x11 gtk qt5 qt6 pdf php cpp gpg f4j dbc bpf";
+/// Ports that people put in names: memcached's, Redis Sentinel's and MongoDB's.
+const PORTS: [RangeInclusive<u32>; 3] = [11_211..=11_219, 26_379..=26_381, 27_017..=27_029];
 /// In nats, as [`randomness`] gives them. About one word in a hundred that people choose has more.
 const LIKELY_RANDOM: f64 = 3.0;
 
@@ -129,7 +132,9 @@ fn group_len(parts: &[Part]) -> usize {
 fn without_id<'a>(parts: &[Part<'a>], at: usize, place: Place) -> &'a str {
     let (Part { before, word, .. }, is_last) = (parts[at], at + 1 == parts.len());
     let after = at.checked_sub(1).map(|at| parts[at].word);
-    if !word.is_ascii() {
+    if !word.is_ascii()
+        || word.parse().is_ok_and(|it| PORTS.iter().any(|ports| ports.contains(&it)))
+    {
         return word;
     }
     let stem = word.trim_end_matches(|c: char| c.is_ascii_digit());
@@ -139,7 +144,10 @@ fn without_id<'a>(parts: &[Part<'a>], at: usize, place: Place) -> &'a str {
         Place::Workload => (5, 6, 4.0),
         Place::Elsewhere => (5, 6, 5.5),
     };
-    let is_hash = is_hex(word) && word.len() + alternations(word).min(2) >= 9;
+    let is_hash = is_hex(word) && word.len() + alternations(word).min(2) >= 9
+        // From `git describe`, and in the names of CMake's trial programs.
+        || before == "-" && word.strip_prefix('g').is_some_and(|it| it.len() >= 7 && is_hex(it))
+        || after == Some("cmTC");
     let is_from_mktemp = before == "." && after == Some("tmp") && word.len() >= 5;
     let may_be_suffix = before == "-" && after.is_some() && (is_last || place == Place::Workload);
     let capitals = word.bytes().skip(1).filter(u8::is_ascii_uppercase).count();

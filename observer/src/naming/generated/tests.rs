@@ -6,6 +6,8 @@ fn generated_parts_go() {
     for (name, place, lasting) in [
         ("surefirebooter-20260102030405678_3.jar", Place::Elsewhere, "surefirebooter.jar"),
         ("surefirebooter2011370259698845891.jar", Place::Elsewhere, "surefirebooter.jar"),
+        ("cmTC_e7f40", Place::Elsewhere, "cmTC"),
+        ("app-15-gb07de41.jar", Place::Elsewhere, "app.jar"),
         ("script-0-7bq2z", Place::Elsewhere, "script"),
         ("5120034.head1.SC", Place::Elsewhere, "head1.SC"),
         ("export-2026-01-02T03-04-05.sh", Place::Elsewhere, "export.sh"),
@@ -26,7 +28,7 @@ fn generated_parts_go() {
 fn lasting_names_stay() {
     const NAMES: &str = "s3-sync-v2.py sha256sum b2sum x86_64-linux-gnu-gcc-12 i686-w64-mingw32-g++ \
         php-fpm8.2 ssh-ed25519-keygen log4j-to-slf4j.jar shop-0.0.1-SNAPSHOT.jar report_2026.py \
-        org.shop.Base64Encoder NetworkManager e2fsck ec2-metadata k3s-agent check-https größe-7 [ .";
+        org.shop.Base64Encoder NetworkManager mongod-27018 e2fsck ec2-metadata k3s-agent check-https größe-7 [ .";
     for name in NAMES.split_whitespace() {
         for place in [Place::Elsewhere, Place::Workload] {
             assert_eq!(lasting_part(name, place).as_deref(), Some(name));

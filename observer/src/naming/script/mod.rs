@@ -38,7 +38,12 @@ pub fn program<'a>(
     let program = loop {
         let arg = *args.next()?;
         match effect(syntax, arg) {
-            None if arg.starts_with(GAP) => in_doubt = true,
+            // The gap may hide the program, and then all that follows is its own. Only the end of a
+            // class path shows that it is still to come.
+            None if arg.starts_with(GAP) => {
+                (syntax.family == Family::Java && arg.contains(".jar:")).then_some(())?;
+                in_doubt = true;
+            }
             None => break arg,
             Some(Effect::GivesCode) => return None,
             Some(Effect::Runs(Some(attached))) => break attached,
