@@ -154,6 +154,8 @@ impl Scene {
     /// The first of the cause's resource, once it is `wanted`.
     #[track_caller]
     pub fn await_incident(&self, wanted: impl Fn(&Value) -> bool) -> Value {
+        // In a guest, reading history each second is itself enough load for an incident.
+        self.daemon.log_with("incident: ");
         eventually(|| {
             sleep(0.9);
             let incidents = self.incidents();

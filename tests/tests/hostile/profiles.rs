@@ -138,6 +138,8 @@ fn assert_hot_code_is_named(processes: usize, filler: fn(u64) -> String, is_last
         let mut jit = Running::start(&mut unit.workload("jit", &format!("jit {JIT_ADDRESS}")));
         let link = PerfMap(format!("/tmp/perf-{}.map", jit.pid()).into());
         fs::hard_link(&map, &link.0).unwrap();
+        // A map that is older than its process is taken for an earlier one's.
+        map.as_file().set_modified(std::time::SystemTime::now()).unwrap();
         jit.hear();
         (jit, link)
     };

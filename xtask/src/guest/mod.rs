@@ -69,7 +69,7 @@ pub struct Machine {
 
 impl Machine {
     pub const fn new(kernel: Kernel, cgroups: Cgroups) -> Self {
-        Self { kernel, cgroups, psi: true, minutes: 15 }
+        Self { kernel, cgroups, psi: true, minutes: 25 }
     }
 
     /// A guest that will run `script`, which gets no input.
