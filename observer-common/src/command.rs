@@ -54,6 +54,9 @@ record! { 104,
     }
 }
 
+/// The start of a [`StoredCommand`] that holds most commands.
+pub const SHORT_COMMAND_BYTES: usize = 1024;
+
 record! { 104 + TEXT_MAX,
     /// A [`Command`] with room for its text: the value of the map of those that missed the ring.
     pub struct StoredCommand {

@@ -11,6 +11,7 @@ macro_rules! fields {
 
         /// By [`Field`]: `struct.member.member[index]`, where an index is a number or an
         /// enumerator. `|` separates alternatives, and a leading `?` marks an optional field.
+        /// A name alone gives a struct's size, or an enumerator's value.
         pub const FIELD_PATHS: &[&str] = &[$($path,)*];
     };
 }
@@ -99,9 +100,14 @@ fields! {
     MountParent = "mount.mnt_parent",
     MountPoint = "mount.mnt_mountpoint",
     InodeNumber = "inode.i_ino",
+    TaskStack = "task_struct.stack",
+    TaskKasan = "?task_struct.kasan_depth",
+    RegistersSize = "pt_regs",
+    RegistersHelper = "?BPF_FUNC_task_pt_regs",
     RegistersGoroutine = "pt_regs.r14|pt_regs.regs[28]",
     RegistersSp = "pt_regs.sp",
     RegistersPc = "pt_regs.ip|pt_regs.pc",
+    MapLockedMemory = "?bpf_map.memory",
     ExitGroupDead = "?trace_event_raw_sched_process_exit.group_dead",
     SetUnified = "css_set.dfl_cgrp",
     SetPids = "?css_set.subsys[pids_cgrp_id]",

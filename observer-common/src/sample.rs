@@ -63,7 +63,7 @@ record! { 16,
     }
 }
 
-record! { 32,
+record! { 40,
     /// The goroutine that a thread runs or works for; all zeros if there is none.
     #[derive(Default)]
     pub struct Goroutine {
@@ -73,6 +73,8 @@ record! { 32,
         /// Where it last left that for the thread's own; `sp` is 0 if that is not known.
         pub sp: u64,
         pub pc: u64,
+        /// Its link register then, on arm64.
+        pub link: u64,
     }
 }
 
@@ -83,7 +85,7 @@ impl Goroutine {
     }
 }
 
-record! { 440,
+record! { 448,
     pub struct Sample {
         pub kind: u8,
         /// As in [`Reading::flags`](crate::Reading::flags).

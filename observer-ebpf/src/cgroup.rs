@@ -1,10 +1,11 @@
 //! Finds a task's cgroups, and reads each cgroup's path once, while it still exists.
 
 use crate::{
-    kernel::{capped, read, read_into, read_optional, read_string, setting},
+    kernel::{capped, read, read_optional, read_string, setting},
     maps::{CGROUPS, NO_EXIST, OUTSIDER_SLOTS, OUTSIDERS, SCOPE, borrow},
     report::lose,
     scratch::Hook,
+    words,
 };
 use observer_common::{CGROUP_DEPTH_MAX, CGROUP_PATH_MAX, Field, HIERARCHY_SHIFT, Loss, Setting};
 
@@ -101,8 +102,7 @@ pub extern "C" fn learn(hook: Hook, cgroup: u64, id: u64) -> u32 {
 pub extern "C" fn append(hook: Hook, node: u64) -> u32 {
     let Some(scratch) = hook.scratch() else { return 0 };
     let key = &mut scratch.scope_key;
-    // A read that fails is the cheapest way to clear a buffer.
-    read_into(&mut key.name, 0);
+    words::clear(key);
     key.parent = read(node, Field::NodeId);
     if SCOPE.get_ptr(&*key).is_some() {
         scratch.in_scope = INSIDE;

@@ -2,16 +2,18 @@
 
 use crate::{
     environment, files,
-    kernel::{Task, capped, now_ns, read, read_user, setting},
-    maps::{COMMANDS, NO_EXIST},
-    process,
+    kernel::{capped, now_ns, read, read_user, setting, start_of},
+    maps::{COMMANDS, LONG_COMMANDS, NO_EXIST, SENT, SENT_SLOTS, borrow, is_wanted, order},
+    pool, process,
     report::{self, lose},
-    scratch::Hook,
+    scratch::{DRAFTS, Draft, Hook, draft},
+    task::{Object, Task},
     words,
 };
+use core::hint::cold_path;
 use observer_common::{
-    ARGS_HEAD_MAX, ARGS_MAX, ARGS_TAIL_MAX, Command, Entry, Field, Key, Loss, Origin, Setting,
-    StoredCommand, TEXT_BLOCK as BLOCK, TEXT_MAX, flag, kind,
+    ARGS_HEAD_MAX, ARGS_MAX, ARGS_TAIL_MAX, Command, Entry, Field, Key, Loss, Order, Origin,
+    SHORT_COMMAND_BYTES, Setting, StoredCommand, TEXT_BLOCK as BLOCK, TEXT_MAX, flag, kind, wanted,
 };
 
 #[inline(always)]
@@ -44,67 +46,85 @@ pub fn adopt(entry: &mut Entry, exec_id: u64) {
 /// Makes up for an exec of the current process that was not seen: the kernel skips a hook that is
 /// already running, preempted, on this CPU.
 #[inline(always)]
-pub fn catch_up(hook: Hook, entry: &mut Entry, leader: Task) {
+pub fn catch_up<const TYPED: bool>(hook: Hook, entry: &mut Entry, leader: Task<TYPED>) {
     if entry.exec_id != leader.get::<u64>(Field::TaskExecId) {
-        capture(hook, entry, leader);
+        cold_path();
+        capture(hook, entry, leader, Task::current().mm());
     }
 }
 
-/// Makes the command line of the current process the context of `entry`.
+/// Makes the command line of the current process, whose memory is `mm`, the context of `entry`.
 #[inline(always)]
-pub fn capture(hook: Hook, entry: &mut Entry, leader: Task) {
-    let Some(scratch) = hook.scratch() else { return };
-    let command = &mut scratch.stored.command;
-    words::copy(&mut command.origin, &entry.reading.origin);
-    process::identify(&mut command.origin, leader);
-    command.previous_context = entry.reading.origin.context;
-    command.replaces = u8::from(entry.reading.has(flag::EXECED));
-    command.at_exec = u16::from(hook == Hook::Exec);
-    command.pid = entry.reading.key.pid;
-
+pub fn capture<const TYPED: bool, const MM_TYPED: bool>(
+    hook: Hook,
+    entry: &mut Entry,
+    leader: Task<TYPED>,
+    mm: Object<MM_TYPED>,
+) {
     let exec_id = leader.get(Field::TaskExecId);
-    let context = publish(hook);
-    if context == 0 {
-        lose(Loss::ExecMissed);
-        adopt(entry, exec_id);
-    } else {
+    entry.suspect_ns = 0;
+    entry.inherited_peak_pages = leader.signal().get(Field::SignalMaxRss);
+    let context = pool::with_slot(&DRAFTS, |slot| {
+        let command = &mut draft(slot)?.stored.command;
+        words::copy(&mut command.origin, &entry.reading.origin);
+        process::identify(&mut command.origin, leader);
+        command.previous_context = entry.reading.origin.context;
+        command.replaces = u8::from(entry.reading.has(flag::EXECED));
+        command.at_exec = u16::from(hook == Hook::Exec);
+        command.pid = entry.reading.key.pid;
+        let context =
+            publish(slot, mm.address(), mm.get(Field::MmArgStart), mm.get(Field::MmArgEnd));
+        if command.env_len != 0 {
+            entry.reading.flags |= flag::TAGGED;
+        }
+        Some(context)
+    });
+    if let Some(context @ 1..) = context {
         entry.reading.origin.context = context;
         entry.reading.flags &= !flag::ADOPTED;
         entry.exec_id = exec_id;
+    } else {
+        cold_path();
+        lose(Loss::ExecMissed);
+        adopt(entry, exec_id);
     }
     entry.reading.flags |= flag::EXECED;
-    if command.env_len != 0 {
-        entry.reading.flags |= flag::TAGGED;
-    }
-    entry.suspect_ns = 0;
-    entry.inherited_peak_pages = read(leader.signal(), Field::SignalMaxRss);
 }
 
-/// Completes the command in the scratch space and sends it. Returns its context, or 0 if the
-/// command line cannot be read.
+/// Completes the draft in `slot` with the arguments from `start` to `end`, and sends it if it is
+/// news. Returns its context, or 0 if they cannot be read.
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub extern "C" fn publish(hook: Hook) -> u64 {
-    let Some(scratch) = hook.scratch() else { return 0 };
-    let command = &mut scratch.stored.command;
+pub extern "C" fn publish(slot: u32, mm: u64, start: u64, end: u64) -> u64 {
+    let Some(Draft { stored, .. }) = draft(slot) else { return 0 };
+    let command = &mut stored.command;
     (command.env_len, command.executable_len, command.cwd_len, command.argc) = (0, 0, 0, 0);
-    let mm: u64 = Task::current().get(Field::TaskMm);
-    let start: u64 = read(mm, Field::MmArgStart);
-    let whole_len = read::<u64>(mm, Field::MmArgEnd).wrapping_sub(start) as usize;
+    let whole_len = end.wrapping_sub(start) as usize;
     let args_len = capped(whole_len, ARGS_MAX);
-    if mm == 0 || !read_user(&mut scratch.stored.text[..args_len], start) {
+    if mm == 0 || !read_user(&mut stored.text[..args_len], start) {
         return 0;
     }
     if whole_len > ARGS_MAX {
-        keep_end(&mut scratch.stored, mm);
+        cold_path();
+        keep_end(stored, mm);
     }
-    scratch.stored.command.args_len = args_len as u16;
-    environment::capture(hook, scratch, mm);
-    files::capture_executable(hook, mm);
-    files::capture_cwd(hook);
+    stored.command.args_len = args_len as u16;
+    if is_wanted(wanted::ENVIRONMENT) {
+        environment::capture_environment(slot, mm);
+    }
+    if files::may_hide_executable(stored) {
+        files::capture_executable(slot, mm);
+    }
+    if is_wanted(wanted::CWD) {
+        files::capture_cwd(slot);
+    }
 
-    let context = hash_command(hook);
-    let stored = &mut scratch.stored;
+    let context = hash_command(slot);
+    let mark = context.wrapping_add(order(Order::Round).into());
+    let Some(sent) = borrow(SENT.get_ptr_mut(context as u32 % SENT_SLOTS)) else { return 0 };
+    if *sent == mark {
+        return context;
+    }
     let command = &mut stored.command;
     command.kind = kind::COMMAND;
     command.time_ns = now_ns();
@@ -112,9 +132,16 @@ pub extern "C" fn publish(hook: Hook) -> u64 {
     let len = size_of::<Command>() + text_len(command);
     // SAFETY: `text_len` is capped at the size of the text that follows the header.
     let record = unsafe { core::slice::from_raw_parts((&raw const *stored).cast::<u8>(), len) };
-    if report::send(record, false)
-        || COMMANDS.get_ptr(context).is_some()
-        || COMMANDS.insert(context, &*stored, NO_EXIST).is_ok()
+    if report::send(record, false) {
+        *sent = mark;
+        return context;
+    }
+    cold_path();
+    if COMMANDS.get_ptr(context).is_some()
+        || LONG_COMMANDS.get_ptr(context).is_some()
+        || len <= SHORT_COMMAND_BYTES
+            && COMMANDS.insert(context, start_of(stored), NO_EXIST).is_ok()
+        || LONG_COMMANDS.insert(context, &*stored, NO_EXIST).is_ok()
     {
         return context;
     }
@@ -149,9 +176,9 @@ fn hash_origin(previous_context: u64, origin: &Origin) -> u64 {
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub extern "C" fn hash_command(hook: Hook) -> u64 {
-    let Some(scratch) = hook.scratch() else { return 0 };
-    let command = &scratch.stored.command;
+pub extern "C" fn hash_command(slot: u32) -> u64 {
+    let Some(Draft { stored, .. }) = draft(slot) else { return 0 };
+    let command = &stored.command;
     let len = text_len(command);
     let shape = u64::from(command.cwd_len) << 48
         | u64::from(command.args_len) << 32
@@ -163,22 +190,22 @@ pub extern "C" fn hash_command(hook: Hook) -> u64 {
 
     // The last block must not hold the tail of an earlier command.
     let at = capped(len, TEXT_MAX - BLOCK);
-    if let Some(tail) = scratch.stored.text[at..].first_chunk_mut::<BLOCK>() {
-        crate::kernel::read_into(tail, 0);
+    if let Some(tail) = stored.text[at..].first_chunk_mut::<BLOCK>() {
+        words::clear_unaligned(tail);
     }
     for block in 0..TEXT_MAX / BLOCK {
         if block * BLOCK >= len {
             break;
         }
-        hash = hash_block(hook, hash, block);
+        hash = hash_block(slot, hash, block);
     }
     hash
 }
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub extern "C" fn hash_block(hook: Hook, hash: u64, block: usize) -> u64 {
-    let Some(scratch) = hook.scratch() else { return 0 };
+pub extern "C" fn hash_block(slot: u32, hash: u64, block: usize) -> u64 {
+    let Some(Draft { stored, .. }) = draft(slot) else { return 0 };
     let at = capped(block, TEXT_MAX / BLOCK - 1) * BLOCK;
-    scratch.stored.text[at..].first_chunk::<BLOCK>().map_or(hash, |bytes| mix_bytes(hash, bytes))
+    stored.text[at..].first_chunk::<BLOCK>().map_or(hash, |bytes| mix_bytes(hash, bytes))
 }

@@ -4,32 +4,30 @@
 //! delays to `signal->stats` early in its exit, long before it is dead. The delays of a process that
 //! never had a second thread stay in its task, and `signal->stats` stays null.
 
-use crate::kernel::{Task, read_optional};
+use crate::task::{Object, Task};
 use observer_common::{Field, Usage};
 
-/// The address of a process's `signal->stats`, or 0.
-#[derive(Clone, Copy)]
-pub struct Stats(pub u64);
-
+/// Returns whether the process has `signal->stats`.
 #[inline(always)]
-pub fn of_ended_threads(usage: &mut Usage, signal: u64) -> Stats {
-    let stats = read_optional(signal, Field::SignalStats);
-    (usage.cpu_wait_ns, usage.io_wait_ns) = if stats == 0 {
-        (0, 0)
-    } else {
-        (read_optional(stats, Field::StatsRunDelay), read_optional(stats, Field::StatsBlockIoDelay))
-    };
-    Stats(stats)
+pub fn of_ended_threads<const TYPED: bool>(usage: &mut Usage, signal: Object<TYPED>) -> bool {
+    let stats = signal.follow_optional(Field::SignalStats);
+    if stats.is_null() {
+        (usage.cpu_wait_ns, usage.io_wait_ns) = (0, 0);
+        return false;
+    }
+    usage.cpu_wait_ns = stats.get_optional(Field::StatsRunDelay);
+    usage.io_wait_ns = stats.get_optional(Field::StatsBlockIoDelay);
+    true
 }
 
-/// Gives 0 for a thread that `stats`, which must have been read first, may already include.
+/// Gives 0 for a thread that `signal->stats`, which must have been read first, may already include.
 #[inline(always)]
-pub fn of_thread(usage: &mut Usage, task: Task, stats: Stats) {
-    if stats.0 != 0 && task.is_exiting() {
+pub fn of_thread<const TYPED: bool>(usage: &mut Usage, task: Task<TYPED>, has_stats: bool) {
+    if has_stats && task.is_exiting() {
         (usage.cpu_wait_ns, usage.io_wait_ns) = (0, 0);
         return;
     }
-    usage.cpu_wait_ns = read_optional(task.0, Field::TaskRunDelay);
-    let delays = read_optional(task.0, Field::TaskDelays);
-    usage.io_wait_ns = if delays == 0 { 0 } else { read_optional(delays, Field::DelaysBlockIo) };
+    usage.cpu_wait_ns = task.get_optional(Field::TaskRunDelay);
+    let delays = task.follow_optional(Field::TaskDelays);
+    usage.io_wait_ns = if delays.is_null() { 0 } else { delays.get_optional(Field::DelaysBlockIo) };
 }

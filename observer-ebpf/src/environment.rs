@@ -2,9 +2,9 @@
 
 use crate::{
     kernel::{capped, read, read_user_string},
-    maps::{ENV_COUNT, ENV_NAMES},
+    maps::ENV_NAMES,
     report::lose,
-    scratch::{Hook, Scratch},
+    scratch::{Draft, draft},
 };
 use aya_ebpf::maps::lpm_trie;
 use observer_common::{ARGS_MAX, ENV_MAX, ENV_NAME_MAX, ENV_VARIABLE_MAX, Field, Loss};
@@ -15,19 +15,19 @@ const ROUNDS: u32 = 96;
 const DONE: u32 = 0;
 const MORE: u32 = 1;
 
-/// Appends the variables to the command in the scratch space.
-#[inline(always)]
-pub fn capture(hook: Hook, scratch: &mut Scratch, mm: u64) {
-    if ENV_COUNT.get(0).is_none_or(|count| *count == 0) {
-        return;
-    }
-    scratch.scan.address = read(mm, Field::MmEnvStart);
-    scratch.scan.end = read(mm, Field::MmEnvEnd);
-    scratch.scan.continued = 0;
-    scratch.scan.prefix_bits = ENV_NAME_MAX as u32 * 8;
-    if scan_all(hook) == MORE {
+/// Appends the variables to the draft in `slot`.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn capture_environment(slot: u32, mm: u64) -> u32 {
+    let Some(Draft { scan, .. }) = draft(slot) else { return DONE };
+    scan.address = read(mm, Field::MmEnvStart);
+    scan.end = read(mm, Field::MmEnvEnd);
+    scan.continued = 0;
+    scan.prefix_bits = ENV_NAME_MAX as u32 * 8;
+    if repeat(|| scan_some(slot)) == MORE {
         lose(Loss::EnvironmentTruncated);
     }
+    DONE
 }
 
 #[inline(always)]
@@ -42,20 +42,14 @@ fn repeat(step: impl Fn() -> u32) -> u32 {
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub extern "C" fn scan_all(hook: Hook) -> u32 {
-    repeat(|| scan_some(hook))
+pub extern "C" fn scan_some(slot: u32) -> u32 {
+    repeat(|| scan_one(slot))
 }
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub extern "C" fn scan_some(hook: Hook) -> u32 {
-    repeat(|| scan_one(hook))
-}
-
-#[unsafe(no_mangle)]
-#[inline(never)]
-pub extern "C" fn scan_one(hook: Hook) -> u32 {
-    let Some(Scratch { scan, stored, .. }) = hook.scratch() else { return DONE };
+pub extern "C" fn scan_one(slot: u32) -> u32 {
+    let Some(Draft { scan, stored, .. }) = draft(slot) else { return DONE };
     let address = scan.address;
     if address >= scan.end {
         return DONE;

@@ -2,9 +2,9 @@
 
 use crate::{
     command::text_len,
-    kernel::{Task, capped, offset, read, read_string},
-    maps::READS_CWD,
-    scratch::{Hook, Place, Scratch},
+    kernel::{capped, offset, read, read_string},
+    scratch::{Draft, Place, draft},
+    task::Task,
 };
 use observer_common::{CWD_MAX, CWD_STEPS_MAX, FILE_NAME_MAX, Field, StoredCommand, TEXT_MAX};
 
@@ -18,15 +18,18 @@ fn append_name(stored: &mut StoredCommand, dentry: u64) -> u16 {
     read_string(&mut stored.text[at..at + FILE_NAME_MAX], read(dentry, Field::DentryName)) as u16
 }
 
-/// Only for an argv[0] such as `/proc/self/exe` or `/dev/fd/3`.
+/// Whether argv[0] may be one such as `/proc/self/exe` or `/dev/fd/3`.
+#[inline(always)]
+pub fn may_hide_executable(stored: &StoredCommand) -> bool {
+    matches!(stored.text, [b'/', b'p', b'r', b'o', b'c', ..] | [b'/', b'd', b'e', b'v', ..])
+}
+
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub extern "C" fn capture_executable(hook: Hook, mm: u64) -> u32 {
-    let Some(Scratch { stored, .. }) = hook.scratch() else { return DONE };
-    if matches!(stored.text, [b'/', b'p', b'r', b'o', b'c', ..] | [b'/', b'd', b'e', b'v', ..]) {
-        let dentry = read(read(mm, Field::MmExecutable), Field::FileDentry);
-        stored.command.executable_len = append_name(stored, dentry);
-    }
+pub extern "C" fn capture_executable(slot: u32, mm: u64) -> u32 {
+    let Some(Draft { stored, .. }) = draft(slot) else { return DONE };
+    let dentry = read(read(mm, Field::MmExecutable), Field::FileDentry);
+    stored.command.executable_len = append_name(stored, dentry);
     DONE
 }
 
@@ -36,21 +39,17 @@ fn place(fs: u64, dentry: Field, mount: Field) -> Place {
     Place { dentry: read(fs, dentry), mount }
 }
 
-/// Only if the config asks. The path is the one that the process itself would see.
+/// The path is the one that the process itself would see.
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub extern "C" fn capture_cwd(hook: Hook) -> u32 {
-    if READS_CWD.get(0).is_none_or(|reads| *reads == 0) {
-        return DONE;
-    }
-    let (Some(scratch), fs @ 1..) = (hook.scratch(), Task::current().get::<u64>(Field::TaskFs))
-    else {
+pub extern "C" fn capture_cwd(slot: u32) -> u32 {
+    let (Some(draft), fs @ 1..) = (draft(slot), Task::current().get::<u64>(Field::TaskFs)) else {
         return DONE;
     };
-    scratch.place = place(fs, Field::FsCwdDentry, Field::FsCwdMount);
+    draft.place = place(fs, Field::FsCwdDentry, Field::FsCwdMount);
     let root = place(fs, Field::FsRootDentry, Field::FsRootMount);
     for _ in 0..CWD_STEPS_MAX {
-        if step_up(hook, root.dentry, root.mount) == DONE {
+        if step_up(slot, root.dentry, root.mount) == DONE {
             break;
         }
     }
@@ -59,8 +58,8 @@ pub extern "C" fn capture_cwd(hook: Hook) -> u32 {
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub extern "C" fn step_up(hook: Hook, root_dentry: u64, root_mount: u64) -> u32 {
-    let Some(Scratch { place, stored, .. }) = hook.scratch() else { return DONE };
+pub extern "C" fn step_up(slot: u32, root_dentry: u64, root_mount: u64) -> u32 {
+    let Some(Draft { place, stored, .. }) = draft(slot) else { return DONE };
     let Place { dentry, mount } = *place;
     let is_mount_root = dentry == read::<u64>(mount, Field::MountRoot);
     let outer_mount = read(mount, Field::MountParent);

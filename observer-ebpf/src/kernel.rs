@@ -2,7 +2,7 @@
 
 use aya_ebpf::helpers::generated as helpers;
 use core::{mem::MaybeUninit, ptr};
-use observer_common::{ABSENT, FIELDS_LEN, Field, Key, SETTINGS_LEN, Setting};
+use observer_common::{ABSENT, FIELDS_LEN, Field, SETTINGS_LEN, Setting};
 
 #[unsafe(no_mangle)]
 static LAYOUT: [u32; FIELDS_LEN] = [0; FIELDS_LEN];
@@ -29,18 +29,6 @@ impl Plain for i32 {}
 impl Plain for u64 {}
 impl Plain for i64 {}
 impl<const N: usize> Plain for [u8; N] {}
-
-#[inline(always)]
-pub fn read_into<T: Plain>(target: &mut T, address: u64) {
-    // SAFETY: the helper checks the source, and writes exactly the bytes of `target`.
-    unsafe {
-        helpers::bpf_probe_read_kernel(
-            ptr::from_mut(target).cast(),
-            size_of::<T>() as u32,
-            address as *const _,
-        );
-    }
-}
 
 #[inline(always)]
 pub fn read_at<T: Plain>(address: u64) -> T {
@@ -136,69 +124,16 @@ pub fn capped(mut value: usize, max: usize) -> usize {
     value
 }
 
-/// The address of a `task_struct`.
-#[derive(Clone, Copy, PartialEq)]
-pub struct Task(pub u64);
+/// The first `N` bytes of a record.
+#[inline(always)]
+pub fn start_of<T, const N: usize>(record: &T) -> &[u8; N] {
+    const { assert!(N <= size_of::<T>()) };
+    // SAFETY: a record holds only integers, and is long enough.
+    unsafe { &*ptr::from_ref(record).cast() }
+}
 
-impl Task {
-    #[inline(always)]
-    pub fn current() -> Self {
-        // SAFETY: takes no arguments and cannot fail.
-        Self(unsafe { helpers::bpf_get_current_task() })
-    }
-
-    #[inline(always)]
-    pub fn get<T: Plain>(self, field: Field) -> T {
-        read(self.0, field)
-    }
-
-    #[inline(always)]
-    pub fn leader(self) -> Self {
-        Self(self.get(Field::TaskLeader))
-    }
-
-    #[inline(always)]
-    pub fn is_leader(self) -> bool {
-        self.get::<i32>(Field::TaskExitSignal) >= 0
-    }
-
-    #[inline(always)]
-    pub fn signal(self) -> u64 {
-        self.get(Field::TaskSignal)
-    }
-
-    /// The key of the process that this task leads. A thread that execs takes over the leader's
-    /// pid and start time, so the key lasts.
-    #[inline(always)]
-    pub fn key(self) -> Key {
-        Key { start_ns: self.get(Field::TaskStart), pid: self.get(Field::TaskTgid), pad: 0 }
-    }
-
-    /// Whether its counters have been, or are being, folded into its `signal_struct`.
-    #[inline(always)]
-    pub fn is_dead(self) -> bool {
-        const EXIT_DEAD: u32 = 0x10;
-        self.get::<u32>(Field::TaskExitState) == EXIT_DEAD
-    }
-
-    #[inline(always)]
-    pub fn is_exiting(self) -> bool {
-        const PF_EXITING: u32 = 4;
-        self.get::<u32>(Field::TaskFlags) & PF_EXITING != 0
-    }
-
-    /// Whether it is in state `D`. An idle kernel thread sleeps uninterruptibly too, but is not.
-    #[inline(always)]
-    pub fn is_blocked(self) -> bool {
-        const TASK_UNINTERRUPTIBLE: u32 = 2;
-        const TASK_NOLOAD: u32 = 0x400;
-        let state: u32 = self.get(Field::TaskState);
-        state & (TASK_UNINTERRUPTIBLE | TASK_NOLOAD) == TASK_UNINTERRUPTIBLE
-    }
-
-    #[inline(always)]
-    pub fn is_kernel_thread(self) -> bool {
-        const PF_KTHREAD: u32 = 0x0020_0000;
-        self.get::<u32>(Field::TaskFlags) & PF_KTHREAD != 0
-    }
+#[inline(always)]
+pub fn cpu() -> u32 {
+    // SAFETY: takes no arguments and cannot fail.
+    unsafe { helpers::bpf_get_smp_processor_id() }
 }

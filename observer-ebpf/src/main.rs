@@ -27,6 +27,8 @@ mod kernel;
 #[cfg(target_arch = "bpf")]
 mod maps;
 #[cfg(target_arch = "bpf")]
+mod pool;
+#[cfg(target_arch = "bpf")]
 mod process;
 #[cfg(target_arch = "bpf")]
 mod report;
@@ -36,6 +38,8 @@ mod sampler;
 mod scratch;
 #[cfg(target_arch = "bpf")]
 mod second_look;
+#[cfg(target_arch = "bpf")]
+mod task;
 #[cfg(target_arch = "bpf")]
 mod usage;
 #[cfg(target_arch = "bpf")]

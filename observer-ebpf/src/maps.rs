@@ -5,7 +5,8 @@ use aya_ebpf::{
     maps::{Array, HashMap, LpmTrie, LruHashMap, RingBuf},
 };
 use observer_common::{
-    CgroupPath, ENV_NAME_MAX, Entry, Key, Origin, Overflow, ScopeKey, State, StoredCommand,
+    CgroupPath, ENV_NAME_MAX, Entry, Key, Order, Origin, Overflow, SHORT_COMMAND_BYTES, ScopeKey,
+    State, StoredCommand,
 };
 
 /// The daemon sets the size.
@@ -33,7 +34,11 @@ pub static SCOPE: HashMap<ScopeKey, u8> = HashMap::with_max_entries(1, 0);
 
 /// Commands that did not fit in the ring, by context.
 #[map]
-pub static COMMANDS: HashMap<u64, StoredCommand> = HashMap::with_max_entries(512, 0);
+pub static COMMANDS: HashMap<u64, [u8; SHORT_COMMAND_BYTES]> = HashMap::with_max_entries(512, 0);
+
+/// Those that did not fit there either.
+#[map]
+pub static LONG_COMMANDS: HashMap<u64, StoredCommand> = HashMap::with_max_entries(128, 0);
 
 /// Processes that did not fit in the ring. The daemon adds the all-zero origin as a catch-all.
 #[map]
@@ -43,13 +48,15 @@ pub static OVERFLOW: HashMap<Origin, Overflow> = HashMap::with_max_entries(4096,
 #[map]
 pub static ENV_NAMES: LpmTrie<[u8; ENV_NAME_MAX], u8> = LpmTrie::with_max_entries(64, 0);
 
-/// How many names the allow-list has.
+/// By [`Order`].
 #[map]
-pub static ENV_COUNT: Array<u32> = Array::with_max_entries(1, 0);
+static ORDERS: Array<u32> = Array::with_max_entries(Order::Round as u32 + 1, 0);
 
-/// Whether the config has a use for working directories.
+/// The commands that were lately sent, each as its context plus the round in which it was. A newer
+/// one takes the slot of an older.
 #[map]
-pub static READS_CWD: Array<u32> = Array::with_max_entries(1, 0);
+pub static SENT: Array<u64> = Array::with_max_entries(SENT_SLOTS, 0);
+pub const SENT_SLOTS: u32 = 256;
 
 /// The contexts whose processes' titles the config has a use for.
 #[map]
@@ -77,4 +84,14 @@ pub fn state() -> Option<&'static mut State> {
 #[inline(always)]
 pub fn entry(key: &Key) -> Option<&'static mut Entry> {
     borrow(PROCESSES.get_ptr_mut(key))
+}
+
+#[inline(always)]
+pub fn order(order: Order) -> u32 {
+    ORDERS.get(order as u32).copied().unwrap_or(0)
+}
+
+#[inline(always)]
+pub fn is_wanted(bit: u32) -> bool {
+    order(Order::Wanted) & bit != 0
 }

@@ -17,6 +17,7 @@ pub fn send<T: ?Sized>(record: &T, urgent: bool) -> bool {
     let flags = if wake { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP };
     let sent = EVENTS.output::<T>(record, flags.into()).is_ok();
     if !sent {
+        core::hint::cold_path();
         lose(Loss::RingFull);
     }
     sent
@@ -45,6 +46,12 @@ pub fn mark_reported(entry: &mut Entry, now_ns: u64) {
 #[inline(always)]
 pub fn park(reading: &Reading, entry: &mut Entry) {
     words::copy(&mut entry.reading, reading);
+    park_own(entry);
+}
+
+/// The same, if that is the entry's own.
+#[inline(always)]
+pub fn park_own(entry: &mut Entry) {
     // SAFETY: a reference is valid to write. Volatile, so that the flag comes after the reading.
     unsafe { core::ptr::write_volatile(&mut entry.parked, 1) };
 }

@@ -1,6 +1,9 @@
 //! Working space, since a BPF stack has 512 bytes.
 
-use crate::maps::borrow;
+use crate::{
+    maps::borrow,
+    pool::{self, Pool},
+};
 use aya_ebpf::{macros::map, maps::PerCpuArray};
 use observer_common::{
     CgroupPath, ENV_VARIABLE_MAX, Entry, Reading, ScopeKey, StoredCommand, ThreadRow,
@@ -41,10 +44,20 @@ pub struct Scratch {
     pub in_scope: u32,
     pub path: CgroupPath,
     pub scope_key: ScopeKey,
+}
+
+/// Where a command is put together.
+#[repr(C)]
+pub struct Draft {
+    pub stored: StoredCommand,
     pub scan: Scan,
     /// How far the walk from the working directory to the root has come.
     pub place: Place,
-    pub stored: StoredCommand,
+}
+
+#[inline(always)]
+pub fn draft(slot: u32) -> Option<&'static mut Draft> {
+    pool::space(&DRAFTS, slot)
 }
 
 /// A folder, as the addresses of a `dentry` and a `mount`.
@@ -69,3 +82,6 @@ pub struct Scan {
 
 #[map]
 static SCRATCH: PerCpuArray<Scratch> = PerCpuArray::with_max_entries(Hook::COUNT, 0);
+
+#[map]
+pub static DRAFTS: Pool<Draft> = Pool::with_max_entries(1, 0);

@@ -2,8 +2,8 @@
 //! since. That stands in for a free hook that comes late or never.
 
 use crate::{
-    kernel::{Task, read},
     maps::{self, borrow},
+    task::Task,
     words,
 };
 use aya_ebpf::{macros::map, maps::PerCpuArray};
@@ -37,7 +37,7 @@ pub fn take_turn(next: &mut Entry, leader: Task) -> Option<()> {
 #[inline(always)]
 fn runtime_ns(&Exited { key, leader }: &Exited) -> Option<u64> {
     // In this order, a leader that is reaped meanwhile is missed, never counted twice.
-    let ended_ns: u64 = read(leader.signal(), Field::SignalRuntime);
+    let ended_ns: u64 = leader.signal().get(Field::SignalRuntime);
     let own_ns: u64 = leader.get(Field::TaskRuntime);
     let sum_ns = if leader.is_dead() { ended_ns } else { ended_ns.wrapping_add(own_ns) };
     // Nothing holds the task, so check afterwards that it was not freed, nor reused by a fork.

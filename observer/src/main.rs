@@ -32,12 +32,14 @@ use std::{io::Write, process::ExitCode};
 
 fn main() -> ExitCode {
     source::memory::be_frugal();
+    source::resource_limits::raise();
     let status = commands::run().unwrap_or_else(|error| {
         let reader_left = |error: &std::io::Error| error.kind() == std::io::ErrorKind::BrokenPipe;
         if error.downcast_ref().is_some_and(reader_left) {
             return ExitCode::SUCCESS;
         }
-        let _ = log::Stderr.write_all(format!("observer: {error:#}\n").as_bytes());
+        let message = source::resource_limits::with_cure(format!("{error:#}"));
+        let _ = log::Stderr.write_all(format!("observer: {message}\n").as_bytes());
         let status = if error.is::<model::Invalid>() { 2 } else { 1 };
         ExitCode::from(error.downcast_ref().map_or(status, commands::NotStarted::status))
     });

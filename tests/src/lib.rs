@@ -55,6 +55,14 @@ pub fn observer() -> Command {
     command
 }
 
+/// `command`, started by `wrapper`.
+pub fn behind(wrapper: &str, command: &Command) -> Command {
+    let mut words = wrapper.split_whitespace();
+    let mut outer = Command::new(words.next().unwrap());
+    outer.args(words).arg(command.get_program()).args(command.get_args());
+    outer
+}
+
 /// Retries `attempt` until it succeeds, and fails with its last error.
 #[track_caller]
 pub fn eventually<T>(mut attempt: impl FnMut() -> Result<T, String>) -> T {

@@ -138,12 +138,12 @@ impl Metrics {
 
     /// The label sets that have had an exit or CPU time, for a failure's message.
     pub fn summary(&self) -> String {
-        let wanted = ["exits_total", "cpu_seconds_total", "lost_total"];
+        let wanted = ["exits_total", "cpu_seconds_total", "lost_total", "command_running"];
         let lines =
             self.text.lines().filter(|line| !line.starts_with('#') && !line.ends_with(" 0"));
         lines
             .filter(|line| wanted.iter().any(|name| line.contains(name)))
-            .take(60)
+            .take(90)
             .collect::<Vec<_>>()
             .join("\n")
     }

@@ -92,6 +92,13 @@ impl Cgroup {
 
 fn remove_tree(folder: &Path) -> bool {
     let Ok(entries) = fs::read_dir(folder) else { return true };
+    // Linux 5.10 has no `cgroup.kill`.
+    if !folder.join("cgroup.kill").exists() {
+        let pids = fs::read_to_string(folder.join("cgroup.procs")).unwrap_or_default();
+        for pid in pids.lines().filter_map(|it| rustix::process::Pid::from_raw(it.parse().ok()?)) {
+            let _ = rustix::process::kill_process(pid, rustix::process::Signal::KILL);
+        }
+    }
     for entry in entries.flatten().filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
     {
         remove_tree(&entry.path());

@@ -3,7 +3,7 @@
 use crate::{
     cargo,
     guest::{Cgroups, Kernel, Machine, Payload},
-    tools,
+    released, tools,
 };
 use anyhow::Result;
 use clap::ValueEnum;
@@ -14,8 +14,10 @@ const PACKAGES: &[&str] = &["sqlite3", "git", "xz-utils"];
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 enum Part {
-    /// Probe time, daemon CPU and memory in a storm of `true`
+    /// Probe time, daemon CPU and memory in a storm of `true`, beside the last release
     Storm,
+    /// The CPU time of a sweep for each thread, beside the last release
+    Sweep,
     /// CPU with 1,000 idle processes, beside process-exporter
     Idle,
     /// Start to ready
@@ -58,6 +60,10 @@ pub fn run(sh: &Shell, args: &Args) -> Result<()> {
     let mut command = build(sh)?;
     command.insert(0, format!("OBSERVER_PROCESS_EXPORTER={}", exporter.display()));
     let parts = if args.parts.is_empty() { Part::value_variants() } else { &args.parts };
+    if parts.iter().any(|part| matches!(part, Part::Storm | Part::Sweep)) {
+        let binary = released::build(sh)?.join("observer");
+        command.insert(0, format!("OBSERVER_RELEASED_BIN={}", binary.display()));
+    }
     for part in parts {
         let name = format!("{part:?}").to_lowercase();
         println!("\n=== {name}");

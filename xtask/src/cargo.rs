@@ -1,16 +1,22 @@
 //! Builds the release programs that are run, tested and shipped, and says where they are.
 
-use crate::{ebpf, tools::target_dir};
+use crate::{architecture::Architecture, ebpf};
 use anyhow::{Context, Result};
 use serde_json::Value;
 use std::{collections::BTreeMap, path::PathBuf};
-use xshell::{Shell, cmd};
+use xshell::Shell;
 
-/// The `observer` binary, built as `cargo build --release` builds it.
+/// The `observer` binary for this machine.
 pub fn observer(sh: &Shell) -> Result<PathBuf> {
+    observer_for(sh, Architecture::Amd64)
+}
+
+/// As `cargo build --release` builds it, but linked against an older C library.
+pub fn observer_for(sh: &Shell, architecture: Architecture) -> Result<PathBuf> {
     ebpf::build_if_stale(sh)?;
-    cmd!(sh, "cargo build --release").run()?;
-    Ok(target_dir().join("release/observer"))
+    let cargo = architecture.cargo(sh, "rustc")?.args(["--release", "--package", "observer", "--"]);
+    cargo.args(architecture.link_flags(sh)?).quiet().run()?;
+    Ok(architecture.release_folder().join("observer"))
 }
 
 /// The executables of the `observer-tests` package, by name.
@@ -23,8 +29,9 @@ pub struct TestPrograms {
 
 impl TestPrograms {
     /// Builds the named test binaries, or all of them if none is named.
-    pub fn build(sh: &Shell, names: &[&str]) -> Result<Self> {
-        let messages = cmd!(sh, "cargo test --release --package observer-tests --no-run")
+    pub fn build(sh: &Shell, architecture: Architecture, names: &[&str]) -> Result<Self> {
+        let messages = (architecture.cargo(sh, "test")?)
+            .args(["--release", "--package", "observer-tests", "--no-run"])
             .args(names.iter().flat_map(|name| ["--test", name]))
             .arg("--message-format=json-render-diagnostics")
             .read()?;

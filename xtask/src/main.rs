@@ -1,7 +1,9 @@
 //! `cargo xtask`: builds, tests, packages and measures observer. See docs/development.md.
 
+mod architecture;
 mod bench;
 mod cargo;
+mod debian;
 mod ebpf;
 mod fuzz;
 mod guest;
@@ -9,6 +11,7 @@ mod letter_pairs;
 mod package;
 mod profiling_tools;
 mod python_layouts;
+mod released;
 mod ruby_layouts;
 mod run;
 mod servers;
@@ -39,9 +42,9 @@ enum Task {
     /// Search for inputs that break the parsers
     Fuzz(fuzz::Args),
     /// Build the Debian package into target/dist
-    Deb,
+    Deb(package::Args),
     /// Build the OCI image into target/dist, with no container engine
-    Image,
+    Image(package::Args),
     /// Generate deploy/kubernetes/observer.yaml from the Helm chart
     Manifest,
     /// Measure what profiling costs, for native code, Ruby and Python
@@ -84,8 +87,8 @@ fn perform(task: Task) -> Result<()> {
         Task::Bench(args) => bench::run(&sh, &args),
         Task::Soak(args) => bench::soak(&sh, &args),
         Task::Fuzz(args) => fuzz::run(&sh, &args),
-        Task::Deb => package::deb::build(&sh).map(|path| println!("{}", path.display())),
-        Task::Image => package::image::build(&sh).map(|path| println!("{}", path.display())),
+        Task::Deb(args) => args.build(&sh, package::deb::build),
+        Task::Image(args) => args.build(&sh, package::image::build),
         Task::Manifest => package::chart::write_manifest(&sh),
         Task::BenchProfiler(args) => profiling_tools::bench(&sh, &args),
         Task::LetterPairs => letter_pairs::run(),

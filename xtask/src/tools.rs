@@ -63,14 +63,23 @@ fn apt_get_install(sh: &Shell) -> Cmd<'_> {
     as_root(sh).arg("DEBIAN_FRONTEND=noninteractive").args(install)
 }
 
+/// Where this machine's apt gets that suite of Debian.
+pub fn mirror(sh: &Shell, codename: &str) -> Result<String> {
+    apt_update(sh)?;
+    let mirrors = cmd!(sh, "apt-get indextargets --format $(REPO_URI)")
+        .args(["Origin: Debian".to_owned(), format!("Codename: {codename}")])
+        .read()?;
+    Ok(mirrors
+        .lines()
+        .next()
+        .with_context(|| format!("apt has no mirror of {codename}"))?
+        .to_owned())
+}
+
 /// Installs a package from Debian 12's backports, through this machine's mirror. apt's sources stay
 /// as they were.
 pub fn apt_install_backport(sh: &Shell, package: &str) -> Result<()> {
-    apt_update(sh)?;
-    let mirrors = cmd!(sh, "apt-get indextargets --format $(REPO_URI)")
-        .args(["Label: Debian", "Codename: bookworm"])
-        .read()?;
-    let mirror = mirrors.lines().next().context("apt has no mirror of Debian 12")?;
+    let mirror = mirror(sh, "bookworm")?;
     let source = format!("deb {mirror} bookworm-backports main\n");
     let own = sh.create_temp_dir()?;
     let [list, lists] = ["sources.list", "lists"].map(|name| own.path().join(name));
@@ -113,14 +122,6 @@ pub fn unpack_deb(sh: &Shell, package: &str, folder: &Path) -> Result<()> {
         cmd!(sh, "dpkg-deb -x {deb} {folder}").run()?;
     }
     Ok(())
-}
-
-/// The package that a metapackage such as `linux-image-cloud-amd64` stands for today.
-pub fn dependency_of(sh: &Shell, metapackage: &str) -> Result<String> {
-    apt_update(sh)?;
-    let depends = cmd!(sh, "apt-cache depends {metapackage}").read()?;
-    let first = depends.lines().find_map(|line| line.trim().strip_prefix("Depends: "));
-    Ok(first.with_context(|| format!("Debian has no {metapackage}"))?.to_owned())
 }
 
 /// The folder that holds Debian's `prometheus` and `promtool`.

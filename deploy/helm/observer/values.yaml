@@ -19,6 +19,9 @@ extraArgs: []
 # true: a privileged container, for nodes whose security policy refuses that.
 privileged: false
 
+# true if any node has Linux 5.10, as with Amazon Linux 2 and Debian 11. It grants SYS_RESOURCE.
+linux510: false
+
 profile:
   # Serves on-CPU profiles under /debug, and grants the capabilities that profiles need.
   # Nodes need kernel.perf_event_paranoid at 2 or less, or else `privileged`.

@@ -2,38 +2,48 @@
 
 use crate::{
     command,
-    kernel::Task,
     process::{begin_reading, identify, track},
     report::send_reading,
     scratch::Hook,
+    task::Task,
     usage::sum_threads,
 };
-use aya_ebpf::{macros::raw_tracepoint, programs::RawTracePointContext};
+use aya_ebpf::{
+    macros::{btf_tracepoint, raw_tracepoint},
+    programs::{BtfTracePointContext, RawTracePointContext},
+};
 use observer_common::{Field, flag, kind};
 
+#[btf_tracepoint]
+pub fn exec_typed(ctx: BtfTracePointContext) -> i32 {
+    exec(Task::typed(ctx.arg(0)));
+    0
+}
+
 #[raw_tracepoint]
-pub fn sched_process_exec(ctx: RawTracePointContext) -> i32 {
-    exec(Task(ctx.arg(0)));
+pub fn exec_untyped(ctx: RawTracePointContext) -> i32 {
+    exec(Task::at(ctx.arg(0)));
     0
 }
 
 #[inline(always)]
-fn exec(task: Task) -> Option<()> {
+fn exec<const TYPED: bool>(task: Task<TYPED>) -> Option<()> {
     let entry = track(Hook::Exec, task)?;
     // What a process used before its first exec belongs to the command that it execs.
     if entry.reading.has(flag::EXECED) {
+        core::hint::cold_path();
         let reading = begin_reading(Hook::Exec, kind::HANDOVER, entry, task)?;
         reading.origin.comm = entry.reading.origin.comm;
-        sum_threads(Hook::Exec, task.signal());
+        sum_threads(Hook::Exec, task.signal().address());
         // Exec has just recorded the old program's peak.
-        let peak_pages = crate::kernel::read(task.signal(), Field::SignalMaxRss);
+        let peak_pages = task.signal().get(Field::SignalMaxRss);
         if peak_pages > entry.inherited_peak_pages {
             reading.peak_pages = peak_pages;
         }
         send_reading(reading, entry, false);
     }
     let announced = entry.reported != 0;
-    command::capture(Hook::Exec, entry, task);
+    command::capture(Hook::Exec, entry, task, task.mm());
     identify(&mut entry.reading.origin, task);
     // Keep the daemon's picture of a process that it knows, or must know, up to date.
     if announced || entry.reading.has(flag::TAGGED) {

@@ -3,21 +3,35 @@
 
 use crate::{
     command::adopt,
-    kernel::Task,
     maps::{self, PROCESSES},
-    process::{begin_reading, conclude, track},
-    report::{add_to_overflow, park, send},
+    process::{conclude, renew, track},
+    report::{add_to_overflow, park_own, send},
     scratch::Hook,
-    usage,
+    task::Task,
+    usage, words,
 };
-use aya_ebpf::{macros::raw_tracepoint, programs::RawTracePointContext};
+use aya_ebpf::{
+    macros::{btf_tracepoint, raw_tracepoint},
+    programs::{BtfTracePointContext, RawTracePointContext},
+};
 use observer_common::{Entry, Field, flag, kind};
 
+#[btf_tracepoint]
+pub fn free_typed(ctx: BtfTracePointContext) -> i32 {
+    free(Task::typed(ctx.arg(0)));
+    0
+}
+
 #[raw_tracepoint]
-pub fn sched_process_free(ctx: RawTracePointContext) -> i32 {
-    let task = Task(ctx.arg(0));
+pub fn free_untyped(ctx: RawTracePointContext) -> i32 {
+    free(Task::at(ctx.arg(0)));
+    0
+}
+
+#[inline(always)]
+fn free<const TYPED: bool>(task: Task<TYPED>) {
     if !task.is_leader() {
-        return 0;
+        return;
     }
     let entry = match track(Hook::Free, task) {
         Some(entry) => {
@@ -31,26 +45,27 @@ pub fn sched_process_free(ctx: RawTracePointContext) -> i32 {
         // If this fails, the daemon finds the entry stale and removes it.
         let _ = PROCESSES.remove(entry.reading.key);
     }
-    0
 }
 
 #[inline(always)]
-fn finish(entry: &mut Entry, task: Task) -> Option<()> {
-    entry.exit_unsent = 0;
+fn finish<const TYPED: bool>(entry: &mut Entry, task: Task<TYPED>) -> Option<()> {
+    // SAFETY: a reference is valid to write. Volatile, so that the daemon stops taking the reading
+    // before that changes.
+    unsafe { core::ptr::write_volatile(&mut entry.exit_unsent, 0) };
     let exec_id = task.get(Field::TaskExecId);
     if entry.exec_id != exec_id {
         adopt(entry, exec_id);
         entry.reading.flags |= flag::EXECED;
     }
-    let reading = begin_reading(Hook::Free, kind::FINAL, entry, task)?;
-    let signal = task.signal();
-    usage::of_reaped(&mut reading.usage, task, signal);
+    let reading = &mut entry.reading;
+    usage::of_reaped(&mut reading.usage, task, task.signal());
+    renew(reading, kind::FINAL, task);
     if reading.exit_ns == 0 {
-        conclude(reading, entry, task, signal);
+        conclude(reading, entry.default_signal, task);
     }
     // With no entry, there is no telling whose peak the kernel has recorded.
     if entry.transient == 0 {
-        usage::memory(reading, entry, task, signal);
+        usage::memory(reading, entry.inherited_peak_pages, task);
     }
     if send(reading, false) {
         return None;
@@ -60,9 +75,10 @@ fn finish(entry: &mut Entry, task: Task) -> Option<()> {
         _ => maps::state()?.transient_reported_ns >= reading.key.start_ns,
     };
     if !reported && reading.entered_ns == 0 {
+        words::copy(&mut Hook::Free.scratch()?.reading, reading);
         add_to_overflow(Hook::Free);
     } else {
-        park(reading, entry);
+        park_own(entry);
     }
     Some(())
 }

@@ -1,12 +1,11 @@
 //! `cgroup_attach_task`: a process enters the scope, leaves it, or changes cgroup within it.
 
 use crate::{
-    command,
-    kernel::Task,
-    maps,
+    command, maps,
     process::{begin_reading, follow, track},
     report::{park, send, send_reading},
     scratch::Hook,
+    task::Task,
     usage::sum_threads,
 };
 use aya_ebpf::{macros::raw_tracepoint, programs::RawTracePointContext};
@@ -14,10 +13,12 @@ use observer_common::{Entry, YOUNG_NS, flag, kind};
 
 #[raw_tracepoint]
 pub fn cgroup_attach_task(ctx: RawTracePointContext) -> i32 {
-    let leader = Task(ctx.arg(2)).leader();
+    let leader = Task::at(ctx.arg(2)).leader();
     match maps::entry(&leader.key()) {
         Some(entry) if entry.outside == 0 => depart(entry, leader),
         Some(entry) => come_back(entry, leader),
+        // The mover holds the task, so its free hook may have run already.
+        None if leader.is_dead() => None,
         None => arrive(leader),
     };
     0
@@ -27,7 +28,7 @@ pub fn cgroup_attach_task(ctx: RawTracePointContext) -> i32 {
 fn depart(entry: &mut Entry, leader: Task) -> Option<()> {
     // Taken first, while the entry still names the old cgroup.
     let reading = begin_reading(Hook::Move, kind::HANDOVER, entry, leader)?;
-    sum_threads(Hook::Move, leader.signal());
+    sum_threads(Hook::Move, leader.signal().address());
     if !follow(Hook::Move, entry, leader) {
         reading.kind = kind::LEFT;
         // The entry stays, so that a process that comes back is not credited from its birth again.
@@ -64,7 +65,7 @@ fn arrive(leader: Task) -> Option<()> {
         let execed = entry.reading.flags & flag::EXECED;
         entry.reading.origin.context = entry.reading.origin.parent_context;
         entry.reading.flags &= !flag::EXECED;
-        command::capture(Hook::Move, entry, leader);
+        command::capture(Hook::Move, entry, leader, Task::current().mm());
         entry.reading.flags = entry.reading.flags & !flag::EXECED | execed;
     }
     announce(entry, leader)
@@ -76,7 +77,7 @@ fn announce(entry: &mut Entry, leader: Task) -> Option<()> {
     let adopted = entry.reading.has(flag::ADOPTED);
     if adopted || entry.reading.entered_ns != 0 {
         let reading = begin_reading(Hook::Move, kind::ALIVE, entry, leader)?;
-        sum_threads(Hook::Move, leader.signal());
+        sum_threads(Hook::Move, leader.signal().address());
         send_reading(reading, entry, adopted);
     }
     Some(())

@@ -2,10 +2,11 @@
 
 use crate::{
     command::adopt,
-    kernel::{Task, read, read_at},
+    kernel::{offset, read_at},
     process::{begin_reading, conclude, track},
     report::{lose, mark_reported},
     scratch::Hook,
+    task::Task,
     usage,
 };
 use aya_ebpf::helpers::generated::bpf_seq_write;
@@ -39,23 +40,27 @@ impl Context {
 
 #[unsafe(no_mangle)]
 #[unsafe(link_section = "iter/task")]
-pub extern "C" fn sweep(ctx: &Context) -> i32 {
-    // Through a helper, so that the verifier sees a number that a global function may take.
-    let task = Task(read_at(&raw const ctx.task as u64));
-    if task.0 != 0 {
-        visit(ctx, task);
-    }
+pub extern "C" fn sweep_typed(ctx: &Context) -> i32 {
+    visit(ctx, Task::typed(ctx.task));
+    0
+}
+
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "iter/task")]
+pub extern "C" fn sweep_untyped(ctx: &Context) -> i32 {
+    visit(ctx, Task::at(read_at(&raw const ctx.task as u64)));
     0
 }
 
 #[inline(always)]
-fn visit(ctx: &Context, task: Task) -> Option<()> {
+fn visit<const TYPED: bool>(ctx: &Context, task: Task<TYPED>) -> Option<()> {
     // A task that is not dead yet cannot be freed until this returns, so no entry made here can
     // come after the free hook.
-    if task.is_dead() {
+    if task.is_null() || task.is_dead() {
         return None;
     }
     let leader = task.leader();
+    prefetch(task, leader);
     let entry = track(Hook::Sweep, leader)?;
     let signal = task.signal();
 
@@ -65,13 +70,13 @@ fn visit(ctx: &Context, task: Task) -> Option<()> {
     row.key = entry.reading.key;
     row.is_alive = u8::from(task.get::<u32>(Field::TaskExitState) == 0);
     row.is_blocked = u8::from(task.is_blocked());
-    let stats = usage::of_ended_threads(&mut row.ended, signal);
-    usage::of_thread(&mut row.own, task, stats);
+    let has_stats = usage::of_ended_threads(&mut row.ended, signal);
+    usage::of_thread(&mut row.own, task, has_stats);
     if task.is_dead() {
         return None;
     }
     ctx.write(row);
-    if task != leader {
+    if task.address() != leader.address() {
         return None;
     }
 
@@ -92,20 +97,38 @@ fn visit(ctx: &Context, task: Task) -> Option<()> {
     mark_reported(entry, now);
 
     let reading = begin_reading(Hook::Sweep, kind::ALIVE, entry, task)?;
-    // A leader that left before its threads has no `mm`: ask the next thread in the list.
-    let mut holder = task;
-    if task.get::<u64>(Field::TaskMm) == 0 && read::<u32>(signal, Field::SignalThreads) > 1 {
-        let next: u64 = task.get(Field::TaskThreadNode);
-        holder = Task(next.wrapping_sub(crate::kernel::offset(Field::TaskThreadNode)));
+    let is_alone = signal.get::<u32>(Field::SignalThreads) == 1;
+    if is_alone || !task.mm().is_null() {
+        usage::memory(reading, entry.inherited_peak_pages, task);
+    } else {
+        // A leader that left before its threads has no `mm`: ask the next thread in the list.
+        let next = read_at::<u64>(task.address().wrapping_add(offset(Field::TaskThreadNode)));
+        let holder = Task::at(next.wrapping_sub(offset(Field::TaskThreadNode)));
+        // It may have ended just now, and then `next` is the head of the list.
+        if holder.signal().address() == signal.address() {
+            usage::memory(reading, entry.inherited_peak_pages, holder);
+        }
     }
-    usage::memory(reading, entry, holder, signal);
-    if task.get::<u32>(Field::TaskExitState) != 0 && read::<u32>(signal, Field::SignalThreads) == 1
-    {
+    if is_alone && task.get::<u32>(Field::TaskExitState) != 0 {
         reading.flags |= flag::ZOMBIE;
         if reading.exit_ns == 0 {
-            conclude(reading, entry, task, signal);
+            conclude(reading, entry.default_signal, task);
         }
     }
     ctx.write(reading);
     Some(())
+}
+
+/// Nothing of a task that sleeps is in the CPU's cache, and waiting for it is most of the cost.
+#[inline(always)]
+fn prefetch<const TYPED: bool>(task: Task<TYPED>, leader: Task<TYPED>) {
+    use Field::*;
+    task.prefetch(TaskState).prefetch(TaskRuntime).prefetch(TaskRunDelay).prefetch(TaskUtime);
+    task.prefetch(TaskMinorFaults).prefetch(TaskReadBytes);
+    task.follow_optional(TaskDelays).prefetch(DelaysBlockIo);
+    if task.address() == leader.address() {
+        task.prefetch(TaskComm).prefetch(TaskExecId).follow(TaskCred).prefetch(CredEuid);
+        task.signal().prefetch(SignalThreads).prefetch(SignalRuntime).prefetch(SignalMaxRss);
+        task.mm().prefetch(MmPeak);
+    }
 }

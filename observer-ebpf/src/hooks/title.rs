@@ -1,9 +1,11 @@
 //! Reads the title of a process as it exits, if the daemon has asked for those of its context.
 
 use crate::{
-    kernel::{Task, capped, read, read_into, read_user, read_user_string},
+    kernel::{capped, read, read_user, read_user_string},
     maps::{self, TITLED},
     report::send,
+    task::Task,
+    words,
 };
 use aya_ebpf::{
     macros::{fentry, raw_tracepoint},
@@ -29,7 +31,7 @@ pub fn title_at_exit(_: RawTracePointContext) -> i32 {
 fn send_title() -> Option<()> {
     let task = Task::current();
     let mm: u64 = task.get(Field::TaskMm);
-    if mm == 0 || read::<u32>(task.signal(), Field::SignalLive) != 0 {
+    if mm == 0 || task.signal().get::<u32>(Field::SignalLive) != 0 {
         return None;
     }
     let key = task.leader().key();
@@ -37,11 +39,7 @@ fn send_title() -> Option<()> {
     TITLED.get_ptr(context)?;
 
     let mut title = MaybeUninit::<Title>::uninit();
-    // SAFETY: a read that fails fills its target with zeros, which are a `Title`.
-    let title = unsafe {
-        read_into(&mut *title.as_mut_ptr().cast::<[u8; size_of::<Title>()]>(), 0);
-        title.assume_init_mut()
-    };
+    let title = words::zeroed(&mut title);
     (title.kind, title.key, title.context) = (kind::TITLE, key, context);
     let (start, end): (u64, u64) = (read(mm, Field::MmArgStart), read(mm, Field::MmArgEnd));
     let mut last = [0];

@@ -5,7 +5,8 @@ use super::{
     scratch,
     walk::{may_be_pointer, word, words},
 };
-use observer_common::Goroutine;
+use crate::kernel::setting;
+use observer_common::{Goroutine, Setting};
 
 /// Go calls a goroutine `g`, and a thread `m`. This is `g.m`, and an `m` starts with the `g` that
 /// stands for the thread's own stack.
@@ -13,7 +14,7 @@ const G_THREAD: u32 = 48;
 /// `m.curg`, which is the word after this before Go 1.25.
 const M_GOROUTINE: u32 = 184;
 const M_SIZE_MAX: u64 = 2048;
-/// Words below the thread pointer. The current `g` is the first, unless C code has variables there.
+/// Words beside the thread pointer. The current `g` is the first variable, unless C code has some.
 const TLS_WORDS: u32 = 8;
 
 /// Fills in the sample's goroutine. `register` is the one in which Go code keeps the current `g`.
@@ -27,7 +28,10 @@ pub extern "C" fn find_goroutine(register: u64, thread_pointer: u64) -> u64 {
         if thread != 0 {
             break;
         }
-        current = word(thread_pointer.wrapping_sub(u64::from(index) * 8), 0);
+        current = word(
+            thread_pointer.wrapping_add(setting(Setting::StorageStep).wrapping_mul(index.into())),
+            0,
+        );
         thread = go_thread_of(current);
     }
     if thread == 0 {
@@ -35,15 +39,21 @@ pub extern "C" fn find_goroutine(register: u64, thread_pointer: u64) -> u64 {
     }
     for goroutine in words::<2>(thread.wrapping_add(M_GOROUTINE.into())) {
         if may_be_pointer(goroutine) && word(goroutine, G_THREAD) == thread {
-            let [low, high, .., sp, pc] = words::<9>(goroutine);
+            let [low, high, .., sp, pc, _, _, link, next] = words::<13>(goroutine);
+            // Before Go 1.25, a word that is 0 comes first.
+            let link = if link != 0 { link } else { next };
             let sp = if (low..high).contains(&sp) { sp } else { 0 };
-            scratch.sample.goroutine = Goroutine { low, high, sp, pc };
+            scratch.sample.goroutine = Goroutine { low, high, sp, pc, link };
             // It calls the vDSO on the thread's stack without giving way, and then `sp` is an old one.
             scratch.stack.goroutine_start = if goroutine != current { sp } else { 0 };
         }
     }
-    // Without a C library, a thread's storage is in its `m`.
-    if thread_pointer.wrapping_sub(thread) < M_SIZE_MAX { word(word(thread, 0), 8) } else { 0 }
+    // Without a C library, a thread's storage is in its `m`, or on arm64 there is none.
+    if thread_pointer == 0 || thread_pointer.wrapping_sub(thread) < M_SIZE_MAX {
+        word(word(thread, 0), 8)
+    } else {
+        0
+    }
 }
 
 /// 0 if it is no `g`.

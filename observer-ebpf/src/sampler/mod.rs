@@ -8,9 +8,11 @@ mod stack;
 mod walk;
 
 use crate::{
-    kernel::{Task, add_shared, capped, now_ns, offset, read, setting},
+    kernel::{add_shared, capped, cpu, now_ns, offset, read, setting},
     maps::{self, borrow},
+    pool::{self, Pool},
     process::identify,
+    task::Task,
 };
 use aya_ebpf::{
     EbpfContext,
@@ -21,7 +23,7 @@ use aya_ebpf::{
     programs::{PerfEventContext, RawTracePointContext},
 };
 use observer_common::{
-    Exec, Field, Goroutine, Image, Interpreted, KERNEL_FRAMES_MAX, Origin, PYTHON_RUNTIME,
+    Entry, Exec, Field, Goroutine, Image, Interpreted, KERNEL_FRAMES_MAX, Origin, PYTHON_RUNTIME,
     REGISTERS_MAX, Sample, Sampling, Setting, flag, hash_words, part, reads,
 };
 
@@ -42,51 +44,75 @@ static SEEN: Array<u64> = Array::with_max_entries(1 << SEEN_BITS, 0);
 const SEEN_BITS: u32 = 10;
 
 #[map]
-static SAMPLER_SCRATCH: PerCpuArray<Scratch> = PerCpuArray::with_max_entries(1, 0);
+static SAMPLER_SCRATCH: Pool<Scratch> = Pool::with_max_entries(1, 0);
+
+#[map]
+static SAMPLER_CPUS: PerCpuArray<Cpu> = PerCpuArray::with_max_entries(1, 0);
+
+#[repr(C)]
+struct Cpu {
+    /// Since its last sample.
+    ticks: u32,
+    /// The scratch space of the sample that it is taking.
+    slot: u32,
+}
 
 #[repr(C)]
 struct Scratch {
     sample: Sample,
     /// Follows `sample` directly, as it does in the ring.
     kernel_frames: [u64; KERNEL_FRAMES_MAX],
-    ticks: u64,
     stack: stack::Cursor,
     ruby: ruby::Walk,
 }
 
 #[inline(always)]
+fn slot() -> Option<u32> {
+    Some(SAMPLER_CPUS.get(0)?.slot)
+}
+
+#[inline(always)]
 fn scratch() -> Option<&'static mut Scratch> {
-    borrow(SAMPLER_SCRATCH.get_ptr_mut(0))
+    pool::space(&SAMPLER_SCRATCH, slot()?)
 }
 
 #[perf_event]
 pub fn sample(ctx: PerfEventContext) -> u32 {
-    take(&ctx);
+    tick(&ctx);
     0
 }
 
 #[inline(always)]
-fn take(ctx: &PerfEventContext) -> Option<()> {
-    let task = Task::current();
-    let leader = task.leader();
-    let key = leader.key();
+fn tick(ctx: &PerfEventContext) -> Option<()> {
+    let key = Task::current().leader().key();
     let entry = maps::entry(&key).filter(|entry| entry.outside == 0);
     if key.pid == 0 || entry.is_none() && setting(Setting::Scoped) != 0 {
         return None;
     }
-    let (scratch, sampling) = (scratch()?, SAMPLING.get(0)?);
-    scratch.ticks += 1;
-    if scratch.ticks < sampling.stride {
+    let (own, sampling) = (borrow(SAMPLER_CPUS.get_ptr_mut(0))?, SAMPLING.get(0)?);
+    own.ticks += 1;
+    if u64::from(own.ticks) < sampling.stride {
         return None;
     }
+    let ticks = core::mem::take(&mut own.ticks) as u16;
+    let sent = pool::with_slot(&SAMPLER_SCRATCH, |slot| {
+        own.slot = slot;
+        let sample = &mut scratch()?.sample;
+        (sample.kind, sample.ticks, sample.cpu, sample.key) = (part::SAMPLE, ticks, cpu(), key);
+        take(ctx, entry.as_deref(), sampling)
+    });
+    if sent.is_none() {
+        add_shared(borrow(TICKS_LOST.get_ptr_mut(0))?, ticks.into());
+    }
+    Some(())
+}
 
-    let sample = &mut scratch.sample;
-    sample.kind = part::SAMPLE;
-    sample.ticks = core::mem::take(&mut scratch.ticks) as u16;
-    // SAFETY: takes no arguments and cannot fail.
-    sample.cpu = unsafe { helpers::bpf_get_smp_processor_id() };
+/// Completes the sample in the scratch space, and sends it.
+#[inline(always)]
+fn take(ctx: &PerfEventContext, entry: Option<&Entry>, sampling: &Sampling) -> Option<()> {
+    let (scratch, task) = (scratch()?, Task::current());
+    let (sample, leader) = (&mut scratch.sample, task.leader());
     sample.time_ns = now_ns();
-    sample.key = key;
     match entry {
         Some(entry) => (sample.origin, sample.flags) = (entry.reading.origin, entry.reading.flags),
         None => {
@@ -110,7 +136,7 @@ fn take(ctx: &PerfEventContext) -> Option<()> {
 
     let mut urgent = false;
     if sample.image.end_code != 0 {
-        let stack_pointer = read_registers(&mut sample.registers);
+        let stack_pointer = read_registers(task, &mut sample.registers);
         let thread_pointer = task.get(Field::TaskThreadPointer);
         let file = read(task.get(Field::TaskMm), Field::MmExecutable);
         let inode = read(read(file, Field::FileInode), Field::InodeNumber);
@@ -127,17 +153,14 @@ fn take(ctx: &PerfEventContext) -> Option<()> {
         // still there.
         let is_ruby = (1..PYTHON_RUNTIME).contains(&sample.interpreted.runtime);
         let subject =
-            if is_ruby { key.start_ns } else { sample.program ^ sample.origin.cgroups[0] };
+            if is_ruby { sample.key.start_ns } else { sample.program ^ sample.origin.cgroups[0] };
         urgent = is_new(subject ^ sampling.session);
     }
 
     let len = size_of::<Sample>() + capped(kernel_len.max(0) as usize, room);
     // SAFETY: the scratch space starts with the sample and its kernel frames.
     let record = unsafe { core::slice::from_raw_parts((&raw const *scratch).cast::<u8>(), len) };
-    if !send(record, urgent) {
-        add_shared(borrow(TICKS_LOST.get_ptr_mut(0))?, scratch.sample.ticks.into());
-    }
-    Some(())
+    send(record, urgent).then_some(())
 }
 
 #[inline(always)]
@@ -156,15 +179,19 @@ fn image(task: Task) -> Image {
 
 /// Copies the registers that the current task last had in user mode. Returns its stack pointer.
 #[inline(always)]
-fn read_registers(registers: &mut [u64; REGISTERS_MAX]) -> u64 {
+fn read_registers(task: Task, registers: &mut [u64; REGISTERS_MAX]) -> u64 {
     // They end the kernel stack, so a read past the last of them could fault.
     let len = offset(Field::RegistersSp).max(offset(Field::RegistersPc)) as usize + 8;
     let len = capped(len, size_of_val(registers));
-    // SAFETY: the first two helpers cannot fail, and the third writes `len` bytes of `registers`.
+    let saved = match setting(Setting::RegistersInStack) {
+        // SAFETY: neither helper can fail. The verifier drops this arm where the kernel lacks them.
+        0 => unsafe { helpers::bpf_task_pt_regs(helpers::bpf_get_current_task_btf()) as u64 },
+        place => task.get::<u64>(Field::TaskStack).wrapping_add(place),
+    };
+    // SAFETY: the helper checks the source, and writes `len` bytes of `registers`.
     unsafe {
-        let saved = helpers::bpf_task_pt_regs(helpers::bpf_get_current_task_btf());
-        helpers::bpf_probe_read_kernel(registers.as_mut_ptr().cast(), len as u32, saved as _);
-    }
+        helpers::bpf_probe_read_kernel(registers.as_mut_ptr().cast(), len as u32, saved as _)
+    };
     let at = capped(offset(Field::RegistersSp) as usize / 8, REGISTERS_MAX - 1);
     registers[at]
 }
@@ -200,7 +227,7 @@ fn send<T: ?Sized>(record: &T, urgent: bool) -> bool {
 /// to the command that is exec'd, as their CPU time does.
 #[raw_tracepoint]
 pub fn sampler_exec(ctx: RawTracePointContext) -> i32 {
-    let key = Task(ctx.arg(0)).key();
+    let key = Task::at(ctx.arg(0)).key();
     if let Some(entry) = maps::entry(&key).filter(|entry| entry.outside == 0) {
         let origin = entry.reading.origin;
         send(&Exec { kind: part::EXEC, pad: [0; 7], time_ns: now_ns(), key, origin }, false);

@@ -6,7 +6,10 @@ use super::{
     has_room_for_chunks, scratch,
     walk::{DONE, MORE, item, word},
 };
-use crate::kernel::{Task, capped, offset, read_user};
+use crate::{
+    kernel::{capped, offset, read_user},
+    task::Task,
+};
 use aya_ebpf::bindings::BPF_RB_NO_WAKEUP;
 use observer_common::{CHUNK_MAX, Chunk, Field, STACK_MAX, part};
 

@@ -1,7 +1,7 @@
 //! Runs a command in a new cgroup, so that the probes can be scoped to its process tree.
 
 use super::stop;
-use crate::source::{Paths, procfs, read_text};
+use crate::source::{Paths, procfs, read_text, resource_limits};
 use anyhow::{Context, Result};
 use rustix::process::{Pid, Signal};
 use signal_hook::{
@@ -98,6 +98,7 @@ impl CommandCgroup {
         }
         let prepare = move || {
             rustix::io::write(&procs, b"0")?;
+            resource_limits::restore()?;
             let Some(Caller { uid, gid, groups, .. }) = &caller else { return Ok(()) };
             // SAFETY: `groups` is valid for its length, and the rest are numbers.
             let failed = unsafe {

@@ -61,12 +61,15 @@ pub struct Probing {
     /// Observe only this cgroup v2 subtree, as in /proc/PID/cgroup; may be repeated
     #[arg(long = "cgroup", value_name = "PATH")]
     pub cgroups: Vec<PathBuf>,
-    /// The size of the event ring, rounded up to a power of two
-    #[arg(long, value_name = "SIZE", default_value = "4MiB", value_parser = ring_size)]
-    ring_size: u32,
+    /// The size of the event ring, rounded up to a power of two [default: 512KiB a CPU, from 1MiB to 4MiB]
+    #[arg(long, value_name = "SIZE", value_parser = ring_size)]
+    ring_size: Option<u32>,
     /// Processes that the kernel keeps an entry for; further ones are named less exactly
     #[arg(long, value_name = "COUNT", default_value_t = probe::DEFAULT_MAX_PROCESSES, value_parser = clap::value_parser!(u32).range(16..=4_194_304))]
     max_processes: u32,
+    /// Use the slower probes that a kernel gets if it refuses the usual ones
+    #[arg(long, hide = true)]
+    untyped_probes: bool,
     #[command(flatten)]
     pub host: Host,
 }
@@ -86,7 +89,8 @@ impl Probing {
         let probe = probe::Options {
             paths: self.host.paths(),
             cgroups: self.cgroups.clone(),
-            ring_bytes: self.ring_size,
+            ring_bytes: self.ring_size.unwrap_or_else(probe::default_ring_bytes),
+            may_be_typed: !self.untyped_probes,
             max_processes: self.max_processes,
             sample_ring_bytes: rustix::param::page_size() as u32,
         };

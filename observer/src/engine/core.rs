@@ -3,7 +3,7 @@
 
 use crate::{
     config::Config,
-    ledger::{Credit, Ledger, Member, OverflowSums, Processes, REPORT_WAIT_NS},
+    ledger::{Credit, Ledger, Member, OverflowSums, Processes, REPORT_WAIT_NS, SweepFilter},
     model::{
         Accounts, Event, Labels, Limit, Period, ProcessRow, Question, RequestRecord, SECOND_NS,
         Tail,
@@ -85,6 +85,11 @@ impl Core {
     pub fn apply(&mut self, event: Event, now_ns: u64) {
         match event {
             Event::Reading(reading) => self.apply_reading(&reading, now_ns),
+            Event::Freed(reading) => {
+                if self.processes.apply_freed(&reading, now_ns) {
+                    self.namer.meet(&reading.origin);
+                }
+            }
             Event::Exec { command, line } => {
                 self.namer.exec(&command, line);
                 self.owners.note_exec(&command.origin);
@@ -207,7 +212,7 @@ impl Core {
                 ledger.list_finished(row);
             }
         }
-        self.processes.credits.shrink_to(4096);
+        self.processes.credits.shrink_to(1024);
     }
 
     /// Logs the requests that are over, unless it has just done so.
@@ -318,8 +323,8 @@ impl Core {
 /// What it needs of the loop.
 impl Core {
     /// Says of each process in a sweep whether its reading is worth keeping until the sweep ends.
-    pub fn sweep_filter(&self) -> impl FnMut(&Key) -> bool {
-        self.processes.sweep_filter()
+    pub fn admits(&self, filter: &mut SweepFilter, key: &Key) -> bool {
+        self.processes.admits(filter, key)
     }
 
     /// The processes that had exited by `time_ns`, and whose final reading is still to come.

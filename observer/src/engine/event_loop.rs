@@ -6,10 +6,11 @@ use super::{
 };
 use crate::{
     export::requests::RequestLog,
+    ledger::SweepFilter,
     model::{Event, Health, MILLISECOND_NS as MS, ProcessRow, SECOND_NS},
     source::{Sources, clock, memory},
 };
-use anyhow::Result;
+use anyhow::{Context, Result};
 use std::{
     collections::VecDeque,
     sync::{
@@ -25,8 +26,12 @@ use std::{
 const BUSY_POLL_NS: u64 = 50 * MS;
 /// With nobody asking, running processes are still credited this often.
 const SWEEP_PERIOD_NS: u64 = 15 * SECOND_NS;
-/// Sweeps on demand may take one part in this many of a CPU, and come at least once a second.
+/// Sweeps on demand may take one part in this many of a CPU.
 const SWEEP_SHARE: u64 = 100;
+/// A sweep that took more than this for each thread was held up, and the next need not wait for that.
+const MAX_THREAD_COST_NS: u64 = 4000;
+/// The ring is drained after so many of a sweep's readings.
+const READINGS_AT_ONCE: usize = 2048;
 /// A report waits this long for the names of the processes that its sweep was the first to see.
 const NAMING_PATIENCE_NS: u64 = 50 * MS;
 
@@ -47,6 +52,10 @@ pub struct Engine {
     postponed: VecDeque<Message>,
     last_sweep_ns: u64,
     sweep_cost_ns: u64,
+    /// What the last sweep found.
+    swept_threads: u64,
+    swept_processes: usize,
+    is_sweeping: bool,
     sweep_works: bool,
     /// The last reload, if any, succeeded.
     config_works: bool,
@@ -65,6 +74,9 @@ impl Engine {
             postponed: VecDeque::new(),
             last_sweep_ns,
             sweep_cost_ns,
+            swept_threads: 0,
+            swept_processes: 0,
+            is_sweeping: false,
             sweep_works: true,
             config_works: true,
             unread,
@@ -146,7 +158,7 @@ impl Engine {
         let now_ns = clock::now_ns();
         // One ring's worth: the probes may be filling it as fast as it empties.
         let mut left_bytes = self.sources.probes.ring_bytes;
-        while let Some(event) = self.sources.probes.next_event(&mut left_bytes) {
+        while let Some(event) = self.sources.probes.next_event(&mut left_bytes, self.is_sweeping) {
             self.apply(event, now_ns);
         }
         for event in self.sources.collect_overflow(urgent) {
@@ -156,7 +168,8 @@ impl Engine {
 
     /// The least time between two sweeps on demand.
     fn sweep_gap_ns(&self) -> u64 {
-        (self.sweep_cost_ns * SWEEP_SHARE).clamp(100 * MS, SECOND_NS)
+        let max_ns = self.swept_threads * MAX_THREAD_COST_NS * SWEEP_SHARE;
+        (self.sweep_cost_ns * SWEEP_SHARE).clamp(100 * MS, max_ns.clamp(SECOND_NS, SWEEP_PERIOD_NS))
     }
 
     fn sweep_if_older(&mut self, age_ns: u64) {
@@ -172,17 +185,35 @@ impl Engine {
 
     fn sweep(&mut self) -> Result<()> {
         let (began_ns, cpu_ns) = (clock::now_ns(), clock::thread_cpu_ns());
-        self.last_sweep_ns = began_ns;
-        let readings = self.sources.probes.sweep(self.core.sweep_filter())?;
-        // The ring first: it holds the execs that define the sweep's contexts.
-        self.drain(true);
-        let now_ns = clock::now_ns();
-        for reading in readings {
-            self.apply(Event::Reading(reading), now_ns);
-        }
+        (self.last_sweep_ns, self.is_sweeping) = (began_ns, true);
+        let read = self.read_sweep();
+        self.is_sweeping = false;
+        read?;
         let ended = self.sources.end_sweep(began_ns, self.core.awaiting_final(u64::MAX));
         self.step(|core, now_ns| core.apply(ended, now_ns));
         self.sweep_cost_ns = clock::thread_cpu_ns() - cpu_ns;
+        Ok(())
+    }
+
+    fn read_sweep(&mut self) -> Result<()> {
+        let mut sweep = self.sources.probes.begin_sweep(self.swept_processes / 8 * 9)?;
+        let mut filter = SweepFilter::default();
+        while sweep
+            .read_some(|key| self.core.admits(&mut filter, key))
+            .context("reading the sweep")?
+        {
+            self.drain(false);
+        }
+        self.swept_threads = sweep.threads;
+        let readings = sweep.into_readings();
+        self.swept_processes = readings.len();
+        // The ring first: it holds the execs that define the sweep's contexts.
+        self.drain(true);
+        for readings in readings.chunks(READINGS_AT_ONCE) {
+            let now_ns = clock::now_ns();
+            readings.iter().for_each(|reading| self.apply(Event::Reading(*reading), now_ns));
+            self.drain(false);
+        }
         Ok(())
     }
 

@@ -24,7 +24,7 @@ const MAX_MESSAGES: usize = 512;
 /// How old the sweep behind a report may be.
 #[derive(Clone, Copy)]
 pub enum Freshness {
-    /// From 100 ms to a second, by what a sweep costs.
+    /// 100 ms or more, by what a sweep costs.
     Scrape,
     /// A tenth of that. `top` divides by short intervals, so an old sweep would show as a wrong rate.
     Live,

@@ -50,7 +50,7 @@ fn parse(input: &[u8]) {
             procfs::parse_cgroups(text),
             cgroups::parse_pressure(text),
         )),
-        b'r' => drop((Record::decode(bytes), probe::readings_of_sweep(bytes, 0, |_| true))),
+        b'r' => drop((Record::decode(bytes), probe::Sweep::new(bytes, 0).read_some(|_| true))),
         b't' => assert!(!text::fit(text, 7).contains(char::is_control)),
         _ => {}
     }

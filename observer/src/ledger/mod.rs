@@ -15,5 +15,5 @@ mod shortlist;
 
 pub use accounts::Ledger;
 pub use overflow::OverflowSums;
-pub use processes::{Credit, Processes, REPORT_WAIT_NS};
+pub use processes::{Credit, Processes, REPORT_WAIT_NS, SweepFilter};
 pub use requests::Member;

@@ -23,6 +23,14 @@ const EXIT_ROOM: usize = 8192;
 /// A process, and when it came into the `--cgroup` scope. One that leaves and returns starts anew.
 type Id = (Key, u64);
 
+fn id_of(reading: &Reading) -> Id {
+    (reading.key, reading.entered_ns)
+}
+
+fn is_last(reading: &Reading) -> bool {
+    matches!(reading.kind, kind::FINAL | kind::LEFT)
+}
+
 /// Usage that has not been counted before, on its way to a label set.
 #[derive(Clone, Debug)]
 pub struct Credit {
@@ -48,6 +56,13 @@ struct Tracked {
     finished: bool,
 }
 
+/// What [`Processes::admits`] remembers during one sweep.
+#[derive(Default)]
+pub struct SweepFilter {
+    seen: usize,
+    tracked: Option<HashSet<Key>>,
+}
+
 #[derive(Default)]
 pub struct Processes {
     page_bytes: u64,
@@ -69,20 +84,25 @@ impl Processes {
     }
 
     /// Says of each process in a sweep whether its reading is worth keeping until the sweep ends.
-    pub fn sweep_filter(&self) -> impl FnMut(&Key) -> bool {
-        let (mut seen, mut tracked) = (0, None::<HashSet<Key>>);
-        move |key| {
-            seen += 1;
-            let keys = || self.keys().collect();
-            seen <= self.max_tracked || tracked.get_or_insert_with(keys).contains(key)
-        }
+    pub fn admits(&self, filter: &mut SweepFilter, key: &Key) -> bool {
+        filter.seen += 1;
+        filter.seen <= self.max_tracked
+            || filter.tracked.get_or_insert_with(|| self.keys().collect()).contains(key)
     }
 
     /// Says whether the process has a place in the table. One that has none loses nothing if it was
     /// born under observation: readings are cumulative, and its last one is always taken.
     pub fn apply(&mut self, reading: &Reading, now_ns: u64) -> bool {
-        let id = (reading.key, reading.entered_ns);
-        let is_last = matches!(reading.kind, kind::FINAL | kind::LEFT);
+        let is_taken = self.apply_freed(reading, now_ns);
+        if is_taken && is_last(reading) {
+            self.tombstones.insert(id_of(reading), now_ns + SHORT_TOMBSTONE_NS);
+        }
+        is_taken
+    }
+
+    /// The same, but a last reading leaves no tombstone. So no other must follow it.
+    pub fn apply_freed(&mut self, reading: &Reading, now_ns: u64) -> bool {
+        let (id, is_last) = (id_of(reading), is_last(reading));
         // The reading at an exit is the last if the kernel skips the free hook.
         let room =
             self.max_tracked.saturating_add(if reading.exit_ns == 0 { 0 } else { EXIT_ROOM });
@@ -106,7 +126,10 @@ impl Processes {
         if is_last {
             self.credits.extend(process.settle(self.page_bytes, true));
             self.tracked.remove(&id);
-            self.tombstones.insert(id, now_ns + SHORT_TOMBSTONE_NS);
+            // Most processes are freed soon after they exit, with no report in between.
+            if self.unsettled.len() > 2 * self.tracked.len() + 64 {
+                self.unsettled.retain(|id| self.tracked.contains_key(id));
+            }
         } else if reading.kind == kind::HANDOVER && is_newest {
             self.credits.extend(process.settle(self.page_bytes, false));
         } else if reading.kind == kind::EXIT {
@@ -203,7 +226,7 @@ impl Processes {
 
     /// What grows between sweeps.
     pub fn backlog(&self) -> usize {
-        self.tombstones.len()
+        self.tombstones.len() + self.unsettled.len()
     }
 }
 

@@ -16,6 +16,9 @@ use std::sync::Arc;
 pub enum Event {
     /// A process's counters, from the ring, a sweep or the process map.
     Reading(Reading),
+    /// A final reading that no other of its process can follow: it came through the ring, in order,
+    /// and no sweep is under way.
+    Freed(Reading),
     /// Defines a context.
     Exec {
         command: Command,
@@ -89,7 +92,7 @@ pub type Deliver = Arc<dyn Fn(Event) + Send + Sync>;
 #[derive(Clone, Debug)]
 pub enum Question {
     CgroupPath(u64),
-    /// Which cgroups' paths do the probes hold?
+    /// Which cgroups' paths do the probes hold? The answer starts a garbage collection.
     StoredCgroups,
     /// For a process whose exec no probe saw. It was alive at `seen_ns`.
     CommandLine {

@@ -61,7 +61,7 @@ impl Owners {
     }
 
     /// The worker was not told after all. It is told again after the next garbage collection, or
-    /// the next exec there.
+    /// the next new command there.
     pub fn take_refusal(&mut self, cgroup: CgroupIds) {
         self.announced.remove(&cgroup);
     }

@@ -194,7 +194,9 @@ impl Searches {
     }
 
     pub fn collect_garbage(&mut self) {
-        self.by_key.retain(|_, search| self.round - search.round <= 1 || search.is_awaited());
+        // No credit waits for one that is idle, so it must not keep a new container from a search.
+        let has_room = self.quota.of_root < MAX_SEARCHES_OF_ROOT / 2;
+        self.by_key.retain(|_, it| self.round - it.round <= 1 || has_room && it.is_awaited());
         self.quota = Quota::default();
         self.by_key.values().for_each(|search| _ = self.quota.take(search.rootless_user));
         self.round += 1;

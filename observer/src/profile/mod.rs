@@ -37,7 +37,7 @@ pub use helper::run as run_helper;
 pub use model::Profile;
 pub use profiler::{Capture, Finished, Profiler, Settings};
 pub use routes::router;
-pub use sampler::{Reads, ring_size};
+pub use sampler::{Clocks, Reads, ring_size};
 #[cfg(any(test, fuzzing))]
 pub use {
     binaries::fuzz::{parse_binary, parse_dwarf, parse_go_tables, parse_machine_code},

@@ -127,7 +127,7 @@ impl Profiler {
         let label_sets =
             self.engine.config().series.max.saturating_sub(config::Series::default().max);
         // The ring is mapped twice, and then each record of it may be held at once.
-        4 * u64::from(ring_bytes.saturating_sub(probe::DEFAULT_RING_BYTES))
+        4 * u64::from(ring_bytes.saturating_sub(probe::MAX_DEFAULT_RING_BYTES))
             + 2048 * u64::from(max_processes.saturating_sub(probe::DEFAULT_MAX_PROCESSES))
             + 8192 * label_sets as u64
     }

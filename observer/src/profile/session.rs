@@ -81,10 +81,10 @@ impl Session {
         identify: Identify,
     ) -> Result<Self> {
         let epoll = Arc::new(epoll::create(epoll::CreateFlags::CLOEXEC)?);
-        let (cpus, runtimes) = (sampler::online_cpus()?, Runtimes::open(&mut maps, budget)?);
+        let runtimes = Runtimes::open(&mut maps, budget)?;
         Ok(Self {
-            sampler: Sampler::open(&mut maps, reads, &cpus, &epoll)?,
-            changes: Changes::open(&procs.scope_folders(), &cpus, &epoll)?,
+            sampler: Sampler::open(&mut maps, reads, &epoll)?,
+            changes: Changes::open(&procs.scope_folders(), &epoll)?,
             stacks: Stacks::new(procs, runtimes, budget),
             labeller: Labeller::new(identify, budget.cache()),
             lines: Reader::new(budget),
@@ -100,7 +100,7 @@ impl Session {
 
     /// Makes each write to `bell` end a wait on [`Self::epoll`].
     pub fn wake_on(&self, bell: impl AsFd) -> Result<()> {
-        sampler::watch(&self.epoll, bell)
+        Ok(sampler::watch(&self.epoll, bell)?)
     }
 
     pub fn start(
@@ -215,7 +215,7 @@ impl Session {
             self.stacks
                 .expire(now - IN_FLIGHT_NS, self.captures.values().any(|it| !it.is_background));
             self.sampler.regulate(Duration::from_nanos(now - self.tidied_ns));
-            self.changes.follow_cgroups();
+            self.changes.follow_host();
             self.use_fetched();
             self.tidied_ns = now;
         }

@@ -8,6 +8,8 @@ pub fn be_frugal() {
     unsafe {
         libc::mallopt(libc::M_ARENA_MAX, 2);
         libc::mallopt(libc::M_MMAP_THRESHOLD, 256 << 10);
+        // Or each sweep would hand back its working space, and the next fault it in again.
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 1 << 20);
     }
 }
 

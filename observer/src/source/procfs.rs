@@ -85,7 +85,7 @@ pub fn find(procfs: &Path, key: Key, seen_ns: u64) -> Option<(PathBuf, Stat)> {
     let stat = stat(&folder).ok()?;
     // A process that started later has reused the pid, and may be outside the scope. The two start
     // times cannot be compared closely: a fork reads a clock for each, and can be held up between.
-    let latest_start_ns = seen_ns.min(key.start_ns + START_SKEW_NS) + clock::suspended_ns();
+    let latest_start_ns = clock::since_boot_ns(seen_ns.min(key.start_ns + START_SKEW_NS));
     (stat.start_ns <= latest_start_ns).then_some((folder, stat))
 }
 

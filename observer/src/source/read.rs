@@ -7,10 +7,14 @@ use std::{
     path::Path,
 };
 
-/// Up to `limit` bytes of a file that someone else may control: a pipe in its place cannot block.
+/// Opens a file that someone else may control: a pipe in its place cannot block.
+pub fn open_to_read(path: &Path) -> io::Result<File> {
+    File::options().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path)
+}
+
+/// Up to `limit` bytes of such a file.
 pub fn read_up_to(path: &Path, limit: usize) -> io::Result<Vec<u8>> {
-    let file =
-        File::options().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path)?;
+    let file = open_to_read(path)?;
     let mut bytes = Vec::with_capacity(limit.min(4096));
     file.take(limit as u64).read_to_end(&mut bytes)?;
     Ok(bytes)

@@ -49,7 +49,10 @@ impl Sources {
             &Question::CgroupPath(id) => {
                 return Some(Event::CgroupPath { id, path: self.probes.cgroup_path(id) });
             }
-            Question::StoredCgroups => return Some(Event::StoredCgroups(self.probes.cgroup_ids())),
+            Question::StoredCgroups => {
+                self.probes.begin_round();
+                return Some(Event::StoredCgroups(self.probes.cgroup_ids()));
+            }
             &Question::CommandLine { context, key, seen_ns } => {
                 self.cmdlines.ask(Wanted::CommandLine { context }, key, seen_ns)
             }

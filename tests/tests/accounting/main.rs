@@ -4,5 +4,6 @@
 mod counts;
 mod lifecycle;
 mod names;
+mod odd_hosts;
 mod run;
 mod serve;

@@ -49,6 +49,13 @@ fn under_sudo_the_command_runs_as_the_caller() {
 }
 
 #[test]
+fn the_command_has_the_caller_s_limits() {
+    let mut run = observer();
+    run.args(["run", "--", "sh", "-c", "ulimit -Sn; ulimit -Sl"]);
+    assert_eq!(output_of(&mut behind("prlimit --nofile=999: --memlock=65536:", &run)), "999\n64\n");
+}
+
+#[test]
 fn under_nohup_the_command_still_ignores_a_hang_up() {
     let mut nohup = std::process::Command::new("nohup");
     nohup.arg(program("OBSERVER_BIN")).args([

@@ -10,14 +10,6 @@ use std::{
 
 const ACCOUNTING: Set = Set::BPF.union(Set::PERFMON).union(Set::DAC_READ_SEARCH);
 
-/// `command`, started by `wrapper`.
-pub fn behind(wrapper: &str, command: &Command) -> Command {
-    let mut words = wrapper.split_whitespace();
-    let mut outer = Command::new(words.next().unwrap());
-    outer.args(words).arg(command.get_program()).args(command.get_args());
-    outer
-}
-
 /// Starts threads of every kind, and then checks each.
 #[track_caller]
 fn assert_accounts_with(sandbox: &Sandbox, daemon: &Daemon, kept: Set, bounding: Option<Set>) {

@@ -1,6 +1,5 @@
 //! `observer doctor`, on a sound host and with each fault that a test can bring about.
 
-use crate::capabilities::behind;
 use observer_tests::{peers::*, *};
 use std::process::Command;
 
@@ -29,7 +28,7 @@ fn assert_reports(mut command: Command, status: i32, start: &str, words: &str) -
 /// The doctor in a mount namespace that `script` has changed.
 fn after_mounting(script: &str) -> Command {
     let mut command = Command::new("unshare");
-    command.args(["-m", "sh", "-c", &format!("{script} && exec \"$0\" doctor")]);
+    command.args(["-m", "sh", "-c", &format!("{script} && exec \"$0\" doctor \"$@\"")]);
     command.arg(program("OBSERVER_BIN"));
     command
 }
@@ -40,12 +39,23 @@ fn a_sound_host_passes_every_check() {
     let config = sandbox.write("observer.toml", "[series]\nmax = 9");
     let web = sandbox.write("web.yml", format!("{TLS}{CLIENTS}{USERS}"));
     let args = ["--config", config.to_str().unwrap(), "--web.config.file", web.to_str().unwrap()];
-    let report =
-        assert_reports(doctor(&args), 0, "ok web config", "TLS, client certificates, basic auth");
+    let mut doctor = after_mounting(
+        "mountpoint -q /sys/kernel/security || mount -t securityfs none /sys/kernel/security",
+    );
+    doctor.args(args);
+    let report = assert_reports(doctor, 0, "ok web config", "TLS, client certificates, basic auth");
     println!("{report}");
-    for name in
-        ["kernel", "BTF", "capabilities", "lockdown", "pid namespace", "probes", "PSI", "config"]
-    {
+    for name in [
+        "kernel",
+        "BTF",
+        "capabilities",
+        "lockdown",
+        "pid namespace",
+        "probes",
+        "PSI",
+        "config",
+        "profiles",
+    ] {
         assert!(report.contains(&format!("ok    {name} ")), "{name}:\n{report}");
     }
 }
@@ -95,4 +105,25 @@ fn what_would_only_limit_the_daemon_is_a_warning() {
     assert_reports(doctor(&["--config", config.to_str().unwrap()]), 0, "warn config", "SIGUSR2");
     let least = behind("setpriv --inh-caps=-all --bounding-set=-all,+bpf,+perfmon", &doctor(&[]));
     assert!(assert_reports(least, 0, "warn profiles", "grant CAP_").contains("ok    probes"));
+}
+
+#[test]
+fn what_could_not_be_checked_is_not_vouched_for() {
+    let hidden = after_mounting("mount -t tmpfs none /sys/kernel/security");
+    assert_reports(hidden, 0, "skip lockdown", "could not check");
+    let no_btf = after_mounting("mount -t tmpfs none /sys/kernel/btf");
+    assert_reports(no_btf, 1, "skip profiles", "could not check");
+    let no_cpus = after_mounting("mount --bind /dev/null /sys/devices/system/cpu/online");
+    assert_reports(no_cpus, 0, "warn profiles", "none can be taken");
+}
+
+#[test]
+#[ignore = "needs Linux 5.10"]
+fn a_limit_on_locked_memory_is_lifted_or_named() {
+    let limited = "prlimit --memlock=65536";
+    assert_reports(behind(limited, &doctor(&[])), 0, "ok probes", "loaded");
+    let fixed = format!("{limited} setpriv --inh-caps=-all --bounding-set=-sys_resource");
+    assert_reports(behind(&fixed, &doctor(&[])), 1, "FAIL probes", "CAP_SYS_RESOURCE");
+    let sandbox = Sandbox::new();
+    Daemon::spawn(&sandbox, &mut behind(limited, &Daemon::command(&sandbox, "", &[]))).scrape();
 }

@@ -1,6 +1,5 @@
 //! No client, however slow or greedy, keeps a scrape from being answered.
 
-use crate::capabilities::behind;
 use observer_tests::{peers::*, *};
 use rustix::{
     net::{self, AddressFamily, SocketType, sockopt},

@@ -18,7 +18,7 @@ fn bench() -> Bench {
 
 /// The paths in a variable, which has them as `PATH` does.
 fn each_of(variable: &str) -> Vec<PathBuf> {
-    env::split_paths(&program(variable)).collect()
+    env::split_paths(&program(variable)).filter(|path| path != "").collect()
 }
 
 /// The numbers of the lines of a program that end in `mark`.

@@ -93,7 +93,7 @@ fn an_extension_stands_between_its_caller_and_its_callback() {
 #[test]
 fn each_thread_has_its_own_stack_with_the_gil_or_without() {
     on_each(|bench, python| {
-        let profile = shape(bench, python, "threads 0.5");
+        let profile = shape(bench, &format!("env OBSERVER_TEST_STRETCH=1 {python}"), "threads 0.5");
         for function in ["compress", "split"] {
             let seconds = profile.under(&["Thread.run", function, "repeat"]) as f64 / HZ as f64;
             assert!((0.4..0.6).contains(&seconds), "{function}: {seconds} s\n{profile}");

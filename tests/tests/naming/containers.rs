@@ -174,11 +174,9 @@ fn the_last_values_of_many_brief_pods_are_scraped_and_then_go() {
         let mut unseen: std::collections::HashSet<_> =
             (first..first + AT_ONCE).map(|n| format!("job{n}")).collect();
         eventually(|| {
-            for sample in daemon
-                .scrape()
-                .select("command_exits_total", &[])
-                .filter(|sample| sample.value == 1.0)
-            {
+            let metrics = daemon.scrape();
+            assert_eq!(metrics.lost("cgroup_map_full"), 0.0);
+            for sample in metrics.select("command_exits_total", &[]).filter(|it| it.value == 1.0) {
                 unseen.remove(&sample.labels["service_name"]);
             }
             if unseen.is_empty() { Ok(()) } else { Err(format!("never seen: {unseen:?}")) }

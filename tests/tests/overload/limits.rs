@@ -65,6 +65,22 @@ fn ten_thousand_threads_are_one_process() {
 }
 
 #[test]
+fn twenty_thousand_threads_that_enter_the_scope_bring_none_of_their_past() {
+    let sandbox = Sandbox::new();
+    let daemon = Daemon::start(&sandbox);
+    let _room = crate::daemon::MANY_PIDS.lock();
+    let steps = "idle-threads 20000 sleep 1 say wait burn 0.3 say wait";
+    let mut hive = Running::start(&mut sandbox.root.child("outside").workload("hive", steps));
+    let before = hive.hear();
+    sandbox.unit("a.service").admit(hive.pid());
+    hive.proceed();
+    let inside = hive.hear() - before;
+    let metrics = daemon.scrape_until(|metrics| metrics.try_cpu(&[]) >= Some(0.29));
+    assert_close("CPU", metrics.cpu(&[]), inside, 0.02, 0.005);
+    assert_eq!(metrics.lost("threads_truncated"), 0.0);
+}
+
+#[test]
 fn a_two_mebibyte_command_line_is_cut_and_still_named() {
     let sandbox = Sandbox::new();
     let daemon = Daemon::start(&sandbox);

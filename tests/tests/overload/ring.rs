@@ -82,6 +82,18 @@ fn with_every_command_line_different_only_the_subcommand_is_lost() {
 }
 
 #[test]
+fn long_command_lines_are_kept_too() {
+    let (sandbox, count) = (Sandbox::new(), 100);
+    let daemon = Daemon::with(&sandbox, "", &["--ring-size", "4KiB"]);
+    let git = sandbox.link("git", "/bin/true");
+    let steps = format!("spawn {count} 8 {} -C {}{{}} archive", git.display(), "x".repeat(5000));
+    daemon.while_stopped(|| {
+        Running::spawned(&mut sandbox.unit("a.service").workload("spawner", &steps))
+    });
+    assert_eq!(daemon.settled(&[("subcmd", "archive")], count).lost("command_map_full"), 0.0);
+}
+
+#[test]
 fn with_every_name_different_the_catch_all_keeps_the_totals() {
     let (sandbox, count) = (Sandbox::new(), 6000);
     let daemon = Daemon::with(&sandbox, "", &["--ring-size", "4KiB"]);

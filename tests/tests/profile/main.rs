@@ -1,6 +1,7 @@
 //! The on-CPU profiler, on the running kernel.
 
 mod command;
+mod cpus;
 mod git;
 mod lines;
 mod serving;

@@ -42,7 +42,8 @@ impl Ruby {
     fn modes(self) -> &'static [&'static str] {
         let supported =
             bench().shell(&format!("{} --yjit -v 2>&1", self.command())).contains("+YJIT");
-        assert!(supported || self.0 == "3.2", "only the build of 3.2 is known to lack YJIT");
+        let is_known_to_lack = self.0 == if cfg!(target_arch = "x86_64") { "3.2" } else { "3.1" };
+        assert!(supported || is_known_to_lack, "this build should have YJIT");
         if supported { &["", "--yjit --yjit-exec-mem-size=4"] } else { &[""] }
     }
 

@@ -4,7 +4,9 @@ use crate::{Ruby, bench};
 use observer_tests::profile::{HZ, Stack};
 
 pub fn each_thread_and_fiber_has_its_own_stack(ruby: Ruby) {
-    let profile = ruby.profile("threads.rb").profile;
+    let profile = bench()
+        .profile(&format!("OBSERVER_TEST_STRETCH=1 exec {} threads.rb", ruby.command()))
+        .profile;
     let seconds = |samples: u64| samples as f64 / HZ as f64;
     let own = [("Object#compute", 1.0), ("Object#compress", 1.0), ("Object#in_fiber", 0.5)];
     for (method, used) in own {

@@ -61,7 +61,7 @@ fn works_stripped(ruby: Ruby) {
     bench.shell("strip libruby.so; mkdir hidden");
     let inside =
         "mount -t tmpfs none hidden; mv libruby.so hidden; export LD_PRELOAD=hidden/libruby.so";
-    bench.write("inside", format!("{inside}; exec {} split.rb 1.5", ruby.command()));
+    bench.write("inside", format!("{inside}; exec {} split.rb 3", ruby.command()));
     let taken = bench.profile("exec unshare --mount --pid --fork sh -e inside");
     let is_stripped = |frame: &String| frame.starts_with("libruby.so+");
     assert!(taken.profile.count(|it| it.frames.iter().any(is_stripped)) > 0, "{}", taken.profile);

@@ -3,6 +3,7 @@
 //! A guest is emulated in software, so it runs anywhere. It has no network device, its disk
 //! forgets every write, and it ends when its one job does or when its time is up.
 
+mod arm64;
 mod boot;
 mod image;
 mod payload;
@@ -12,7 +13,7 @@ pub use boot::Prepared;
 pub use image::Kernel;
 pub use payload::{Payload, quote};
 
-use crate::{cargo, tools};
+use crate::{architecture::Architecture, cargo, tools};
 use anyhow::Result;
 use clap::ValueEnum;
 use image::Image;
@@ -23,8 +24,15 @@ use std::{
 use xshell::{Shell, cmd};
 
 /// `norandmaps` lets QEMU reuse the code that it has translated for one process in the next.
-const COMMAND_LINE: &str = "root=/dev/nvme0n1 rw console=ttyS0 panic=-1 quiet norandmaps \
+const COMMAND_LINE: &str = "panic=-1 quiet norandmaps \
     tsc=reliable mitigations=off systemd.default_device_timeout_sec=600";
+
+/// NVMe and ext4 are built into these kernels, so they need no initramfs.
+const AMD64: &str = "-cpu qemu64 -device nvme,drive=root,serial=root \
+    -serial chardev:console -serial chardev:job -serial chardev:status";
+/// The architecture's own way of signing pointers is very slow to emulate.
+const ARM64: &str = "-M virt -cpu max,pauth-impdef=on,sve=off -device virtio-blk-pci,drive=root \
+    -device pci-serial-4x,chardev1=console,chardev2=job,chardev3=status";
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Cgroups {
@@ -85,28 +93,34 @@ impl Machine {
         script: &str,
         input: Stdio,
     ) -> Result<Prepared> {
-        qemu::install(sh)?;
+        let architecture = self.kernel.architecture();
+        let program = qemu::install(sh, architecture)?;
         tools::apt_install(sh, &["e2fsprogs"])?;
-        let image = Image::get(sh)?;
+        let (image, hardware, boot) = match architecture {
+            Architecture::Amd64 => (Image::get(sh)?, AMD64, "root=/dev/nvme0n1 rw console=ttyS0"),
+            Architecture::Arm64 => (arm64::image(sh)?, ARM64, "console=ttyS0"),
+        };
         let (console, status) = (payload.folder().join("console"), payload.folder().join("status"));
         let disk = payload.into_disk(&format!("{}\n{script}", boot::ANNOUNCE))?;
         let (kernel, root, limit) = (image.kernel(self.kernel), image.disk(), self.minutes);
         let (cgroups, psi) = (self.cgroups.kernel_arguments(), u8::from(self.psi));
         let (limit, arguments) =
-            (format!("{limit}m"), format!("{COMMAND_LINE} {cgroups} psi={psi}"));
-        let program = qemu::PROGRAM;
-        // NVMe and ext4 are built into these kernels, so they need no initramfs.
+            (format!("{limit}m"), format!("{boot} {COMMAND_LINE} {cgroups} psi={psi}"));
         let qemu = cmd!(
             sh,
             "timeout --foreground --kill-after=10 {limit} {program}
-             -accel tcg,thread=multi -cpu qemu64 -smp 2 -m 4096
+             -accel tcg,thread=multi -smp 2 -m 4096
              -nodefaults -display none -nic none -no-reboot -kernel {kernel} -append {arguments}
              -drive file={root},format=raw,snapshot=on,if=none,id=root
-             -device nvme,drive=root,serial=root
-             -drive file={disk},format=raw,readonly=on,if=virtio -device virtio-rng-pci
-             -serial file:{console} -serial stdio -serial file:{status}"
+             -drive file={disk},format=raw,readonly=on,if=none,id=payload
+             -chardev file,id=console,path={console} -chardev stdio,id=job
+             -chardev file,id=status,path={status}"
         );
-        let mut qemu = Command::from(qemu);
+        let mut qemu = Command::from(qemu.args(hardware.split_whitespace()));
+        qemu.args(["-device", "virtio-blk-pci,drive=payload", "-device", "virtio-rng-pci"]);
+        if architecture == Architecture::Arm64 {
+            qemu.arg("-initrd").arg(image.0.join(arm64::INITRAMFS));
+        }
         qemu.stdin(input);
         Ok(Prepared { qemu, limit, boot_limit: boot::BOOT_LIMIT, disk, console, status })
     }
@@ -124,7 +138,7 @@ pub struct Args {
 }
 
 pub fn explore(sh: &Shell, args: &Args) -> Result<()> {
-    let observer = cargo::observer(sh)?;
+    let observer = cargo::observer_for(sh, args.machine.kernel.architecture())?;
     let payload = Payload::new(sh, "explore")?;
     payload.add("bin/observer", &observer)?;
     for path in &args.copy {

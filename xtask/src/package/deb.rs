@@ -1,8 +1,11 @@
 //! `cargo xtask deb`.
 
-use super::{VERSION, architecture, dist};
-use crate::{cargo, tools};
-use anyhow::{Context, Result};
+use super::{VERSION, dist};
+use crate::{
+    architecture::{Architecture, OLDEST_LIBC},
+    cargo,
+};
+use anyhow::Result;
 use std::{
     env,
     path::{Path, PathBuf},
@@ -31,8 +34,7 @@ const GENERATED: [(&str, &str); 4] = [
     ("completions zsh", "usr/share/zsh/vendor-completions/_observer"),
 ];
 
-pub fn build(sh: &Shell) -> Result<PathBuf> {
-    tools::apt_install(sh, &["dpkg-dev"])?;
+pub fn build(sh: &Shell, architecture: Architecture) -> Result<PathBuf> {
     let observer = cargo::observer(sh)?;
     let stage = sh.create_temp_dir()?;
     let root = stage.path();
@@ -41,7 +43,7 @@ pub fn build(sh: &Shell) -> Result<PathBuf> {
         sh.create_dir(copy.parent().unwrap_or(root))?;
         Ok(cmd!(sh, "cp -rLT {source} {copy}").quiet().run()?)
     };
-    copy(&observer, "usr/bin/observer")?;
+    copy(&cargo::observer_for(sh, architecture)?, "usr/bin/observer")?;
     for (source, name) in FILES {
         copy(Path::new(source), name)?;
     }
@@ -50,11 +52,11 @@ pub fn build(sh: &Shell) -> Result<PathBuf> {
     }
     cmd!(sh, "gzip -9n {root}/usr/share/man/man1/observer.1").quiet().run()?;
 
-    let architecture = architecture(sh)?;
+    let architecture = architecture.name();
     let conffiles = FILES.iter().filter(|(_, name)| name.starts_with("etc/"));
     let conffiles: String = conffiles.map(|(_, name)| format!("/{name}\n")).collect();
     sh.write_file(root.join("DEBIAN/conffiles"), conffiles)?;
-    sh.write_file(root.join("DEBIAN/control"), control(sh, root, &architecture)?)?;
+    sh.write_file(root.join("DEBIAN/control"), control(sh, root, architecture)?)?;
     // Whatever the caller's umask was.
     cmd!(sh, "chmod -R u=rwX,go=rX {root}").quiet().run()?;
     let deb = dist(sh)?.join(format!("observer_{VERSION}_{architecture}.deb"));
@@ -63,7 +65,6 @@ pub fn build(sh: &Shell) -> Result<PathBuf> {
 }
 
 fn control(sh: &Shell, root: &Path, architecture: &str) -> Result<String> {
-    let libraries = libraries(sh, &root.join("usr/bin/observer"))?;
     let usage = cmd!(sh, "du -sk --apparent-size {root}").read()?;
     let size_kib = usage.split('\t').next().unwrap_or_default();
     let name = env::var("DEBFULLNAME").unwrap_or_else(|_| "The observer contributors".to_owned());
@@ -74,7 +75,7 @@ Version: {VERSION}
 Architecture: {architecture}
 Maintainer: {name} <{email}>
 Installed-Size: {size_kib}
-Depends: {libraries}
+Depends: libc6 (>= {OLDEST_LIBC}), libgcc-s1
 Recommends: ca-certificates
 Section: admin
 Priority: optional
@@ -84,14 +85,4 @@ Description: accounts for every process, however short-lived, with eBPF
  and on-CPU profiles.
 "
     ))
-}
-
-/// The packages, with their least versions, of the libraries that `program` loads.
-fn libraries(sh: &Shell, program: &Path) -> Result<String> {
-    // dpkg-shlibdeps insists on being in a source package.
-    let source = sh.create_temp_dir()?;
-    let _inside = sh.push_dir(source.path());
-    sh.write_file("debian/control", "")?;
-    let line = cmd!(sh, "dpkg-shlibdeps -O {program}").ignore_stderr().read()?;
-    Ok(line.strip_prefix("shlibs:Depends=").context("dpkg-shlibdeps named no library")?.to_owned())
 }

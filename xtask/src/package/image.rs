@@ -1,22 +1,35 @@
 //! `cargo xtask image`: a one-layer OCI archive, made without a container engine.
 
-use super::{VERSION, architecture, dist};
-use crate::cargo;
+use super::{VERSION, dist};
+use crate::{architecture::Architecture, cargo, debian::Suite};
 use anyhow::Result;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use std::path::{Path, PathBuf};
 use xshell::{Shell, cmd};
 
+const LIBRARIES: [&str; 5] =
+    ["libc.so.6", "libdl.so.2", "libgcc_s.so.1", "libm.so.6", "libpthread.so.0"];
 const MEDIA: &str = "application/vnd.oci.image";
 
-pub fn build(sh: &Shell) -> Result<PathBuf> {
-    let observer = cargo::observer(sh)?;
-    let (name, architecture) = (format!("localhost/observer:{VERSION}"), architecture(sh)?);
+pub fn build(sh: &Shell, architecture: Architecture) -> Result<PathBuf> {
+    let (observer, stage) = (cargo::observer_for(sh, architecture)?, sh.create_temp_dir()?);
+    let (root, unpacked) = (stage.path().join("root"), stage.path().join("unpacked"));
+    Suite::open(sh, "bookworm", architecture)?.unpack(&["libc6", "libgcc-s1"], &unpacked)?;
+    let libraries = unpacked.join("lib").join(architecture.triplet());
+    let loader = Path::new(architecture.loader());
+    let (name, architecture) = (format!("localhost/observer:{VERSION}"), architecture.name());
     let archive = dist(sh)?.join(format!("observer_{VERSION}_{architecture}.oci.tar"));
-    let stage = sh.create_temp_dir()?;
-    let root = stage.path().join("root");
-    cmd!(sh, "deploy/image-root {observer} {root}").quiet().run()?;
+    // As `deploy/image-root` does, whose `ldd` cannot read another architecture's program.
+    let loader_source = libraries.join(loader.file_name().unwrap_or_default());
+    let files = LIBRARIES.map(|name| (libraries.join(name), Path::new("lib").join(name)));
+    for (source, name) in [(observer, "usr/bin/observer".into()), (loader_source, loader.into())]
+        .into_iter()
+        .chain(files)
+    {
+        cmd!(sh, "install -D {source} {root}/{name}").quiet().run()?;
+    }
+    cmd!(sh, "install -d -m 1777 {root}/tmp").quiet().run()?;
     sh.write_file(root.join("etc/ssl/certs/ca-certificates.crt"), authorities(sh)?)?;
     cmd!(sh, "chmod -R u=rwX,go=rX {root}/etc").quiet().run()?;
 
@@ -44,6 +57,7 @@ pub fn build(sh: &Shell) -> Result<PathBuf> {
     let mut manifest = blob(sh, "manifest.v1+json", manifest.to_string().as_bytes())?;
     manifest["annotations"] =
         json!({ "io.containerd.image.name": name, "org.opencontainers.image.ref.name": name });
+    manifest["platform"] = json!({ "architecture": architecture, "os": "linux" });
     let index = json!({ "schemaVersion": 2, "manifests": [manifest] });
     // Docker before version 25 reads only this.
     let docker = json!([{ "Config": path(&config), "Layers": [path(&layer)], "RepoTags": [name] }]);

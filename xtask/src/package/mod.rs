@@ -4,10 +4,10 @@ pub mod chart;
 pub mod deb;
 pub mod image;
 
-use crate::tools::target_dir;
+use crate::{architecture::Architecture, tools::target_dir};
 use anyhow::Result;
 use std::path::PathBuf;
-use xshell::{Shell, cmd};
+use xshell::Shell;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -16,7 +16,21 @@ fn dist(sh: &Shell) -> Result<PathBuf> {
     Ok(sh.create_dir(target_dir().join("dist"))?)
 }
 
-/// Debian and OCI agree on `amd64` and `arm64`.
-fn architecture(sh: &Shell) -> Result<String> {
-    Ok(cmd!(sh, "dpkg --print-architecture").read()?)
+#[derive(clap::Args)]
+pub struct Args {
+    #[arg(default_values = ["amd64", "arm64"])]
+    architectures: Vec<Architecture>,
+}
+
+impl Args {
+    /// Prints the path of each.
+    pub fn build(
+        &self,
+        sh: &Shell,
+        build: fn(&Shell, Architecture) -> Result<PathBuf>,
+    ) -> Result<()> {
+        self.architectures
+            .iter()
+            .try_for_each(|it| build(sh, *it).map(|path| println!("{}", path.display())))
+    }
 }

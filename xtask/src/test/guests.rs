@@ -5,7 +5,10 @@ use super::{
     programs::{Programs, has_test},
     shipped,
 };
-use crate::guest::{Cgroups, Kernel, Machine, Prepared, quote};
+use crate::{
+    architecture::Architecture,
+    guest::{Cgroups, Kernel, Machine, Prepared, quote},
+};
 use anyhow::{Context, Result, ensure};
 use clap::builder::PossibleValuesParser;
 use std::{
@@ -44,13 +47,68 @@ const ON_EACH_KERNEL: &[Suite] = &[
         "overload",
         &["a_tiny_ring_and_a_stopped_reader", "a_clock_step", "a_full_process_map", "hooks::"],
     ),
-    ("profile", &["without_a_compiler"]),
+    ("profile", &["without_a_compiler", "a_cpu_that"]),
     ("ruby", &["containers::"]),
     ("hostile", &["only_ticks", "is_killed"]),
     ("endpoint", &["what_is_kept", "a_sound_host"]),
 ];
 
+/// Its verifier is the strictest, so every probe is loaded here.
+const ON_THE_OLDEST: &[Suite] = &[
+    ("accounting", &[]),
+    ("waiting", &["queue::brief", "queue::threads"]),
+    ("naming", &["sources::", "programs::"]),
+    ("overload", &["a_tiny_ring_and_a_stopped_reader", "a_full_process_map", "hooks::"]),
+    ("history", &["an_oom_kill"]),
+    ("profile", &["without_a_compiler", "a_cpu_that"]),
+    ("ruby", &["containers::"]),
+    ("languages", &["python::an_extension"]),
+    ("endpoint", &["what_is_kept", "a_sound_host", "locked_memory"]),
+    ("package", &["deb::"]),
+];
+
+pub const ARM64: &[Guest] = &[Guest {
+    name: "arm64",
+    machine: Machine { minutes: 60, ..Machine::new(Kernel::Arm64, Cgroups::V2) },
+    suites: &[
+        ("accounting", &[]),
+        ("overload", &["a_tiny_ring_and_a_stopped_reader"]),
+        ("endpoint", &["a_sound_host"]),
+        (
+            "profile",
+            &[
+                "unwinding::a_",
+                "unwinding::by",
+                "unwinding::from",
+                "unwinding::in_a",
+                "unwinding::kernel",
+                "unwinding::past",
+                "unwinding::through",
+                "without_a_compiler",
+            ],
+        ),
+        (
+            "languages",
+            &[
+                "python::frames",
+                "python::what_c",
+                "python::an_ext",
+                "python::each_thread",
+                "python::in_a_fork",
+                "go::",
+            ],
+        ),
+        ("ruby", &["v3_1::"]),
+        ("package", &["binaries::"]),
+    ],
+}];
+
 pub const GUESTS: &[Guest] = &[
+    Guest {
+        name: "5.10",
+        machine: Machine::new(Kernel::Linux5_10, Cgroups::V2),
+        suites: ON_THE_OLDEST,
+    },
     Guest {
         name: "6.1",
         machine: Machine::new(Kernel::Linux6_1, Cgroups::V2),
@@ -106,7 +164,7 @@ pub const CLUSTERS: &[Guest] = &[
 ];
 
 pub fn names() -> PossibleValuesParser {
-    PossibleValuesParser::new(GUESTS.iter().chain(CLUSTERS).map(|guest| guest.name))
+    PossibleValuesParser::new(GUESTS.iter().chain(CLUSTERS).chain(ARM64).map(|guest| guest.name))
 }
 
 pub fn run(
@@ -170,6 +228,10 @@ fn side_by_side(
 }
 
 impl Guest {
+    pub fn binaries(&self) -> Vec<&'static str> {
+        self.suites.iter().map(|(binary, _)| *binary).collect()
+    }
+
     fn prepare(
         &self,
         sh: &Shell,
@@ -184,17 +246,30 @@ impl Guest {
         for &(name, filters) in suites {
             let binary =
                 programs.tests.get(name).with_context(|| format!("no tests/tests/{name}"))?;
+            // A foreign binary cannot list its tests here, so its guest does that.
+            let is_foreign = programs.architecture != Architecture::Amd64;
+            let has = |filter| anyhow::Ok(is_foreign || has_test(sh, binary, filter)?);
             for filter in filters {
-                ensure!(has_test(sh, binary, filter)?, "no test of {name} matches {filter:?}");
+                ensure!(has(filter)?, "no test of {name} matches {filter:?}");
             }
-            is_matched |= has_test(sh, binary, args.filter.as_deref().unwrap_or_default())?;
+            is_matched |= has(args.filter.as_deref().unwrap_or_default())?;
             let binary = payload.add(&format!("tests/{name}"), binary)?;
-            shipped::provide(sh, name, &mut payload)?;
+            shipped::provide(sh, name, programs.architecture, &mut payload)?;
+            for filter in filters.iter().filter(|_| is_foreign) {
+                let list = format!("{binary} --list --include-ignored {filter}");
+                script += &format!(
+                    "{list} | grep ': test' >/dev/null || {{ echo 'no test matches {filter}'; failed=1; }}\n"
+                );
+            }
             // libtest runs what matches any filter, so the caller's must replace the table's.
             let filters = if args.filter.is_some() { &[] } else { filters };
             let words: Vec<String> =
                 args.for_libtest().iter().chain(filters).map(|word| quote(word)).collect();
             let words = words.join(" ");
+            // An emulated program takes up to a second to start, so its work must last longer.
+            if is_foreign {
+                script += "export OBSERVER_TEST_STRETCH=10\n";
+            }
             // One at a time, because each watches the whole guest.
             script += &format!(
                 "echo '--- {name}'; {binary} --include-ignored --test-threads=1 --color=never {words} || failed=1\n"

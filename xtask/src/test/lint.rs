@@ -1,7 +1,7 @@
 //! The checks that run no test.
 
 use super::Report;
-use crate::{ebpf, package::chart, tools};
+use crate::{architecture::Architecture, ebpf, package::chart, tools};
 use anyhow::Result;
 use xshell::{Shell, cmd};
 
@@ -11,6 +11,10 @@ pub fn run(sh: &Shell, report: &mut Report) {
     report.step("clippy", || {
         let clippy = cmd!(sh, "cargo clippy --locked --workspace --exclude observer-ebpf");
         Ok(clippy.args(["--all-targets", "--", "-Dwarnings"]).run()?)
+    });
+    report.step("clippy for arm64", || {
+        let clippy = Architecture::Arm64.cargo(sh, "clippy")?.args(["--locked", "--all-targets"]);
+        Ok(clippy.args(["-p", "observer", "-p", "observer-tests", "--", "-Dwarnings"]).run()?)
     });
     report.step("shellcheck", || shellcheck(sh));
     report.step("ruff and mypy", || python(sh));

@@ -7,7 +7,7 @@ mod output;
 mod programs;
 mod shipped;
 
-use crate::tools::NeedsMicromamba;
+use crate::{architecture::Architecture, tools::NeedsMicromamba};
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
 use programs::Programs;
@@ -26,6 +26,8 @@ enum Part {
     Guests,
     /// The image and the chart in a guest with a real kubelet. Slow: run only when named
     Kubernetes,
+    /// Accounting, profiles and the packages, cross-built, in a guest. Slow: run only when named
+    Arm64,
     /// The `hostile` tests on this kernel, with inputs ten times as large. Run only when named
     Tenfold,
     /// `cargo install` of the last commit, then tests of what it installs. Run only when named
@@ -106,14 +108,22 @@ pub fn run(sh: &Shell, args: &Args) -> Result<()> {
             Part::Unit => _ = report.step("unit tests", || unit(sh, args)),
             Part::Install => _ = report.step("cargo install", || shipped::cargo_install(sh, args)),
             Part::Tenfold => {
-                let build = || Programs::build(sh, &["hostile"]);
+                let build = || Programs::build(sh, Architecture::Amd64, &["hostile"]);
                 if let Some(mut programs) = report.step("release build", build) {
                     programs.scale = 10;
                     host::run(sh, &programs, args, &mut report);
                 }
             }
+            Part::Arm64 => {
+                let build =
+                    || Programs::build(sh, Architecture::Arm64, &guests::ARM64[0].binaries());
+                if let Some(programs) = report.step("release build for arm64", build) {
+                    guests::run(sh, (guests::ARM64, 1), &programs, args, &mut report)?;
+                }
+            }
             Part::Host | Part::Guests | Part::Kubernetes => {
-                let build = || Programs::build(sh, args.binary.as_deref().as_slice());
+                let build =
+                    || Programs::build(sh, Architecture::Amd64, args.binary.as_deref().as_slice());
                 let programs = built.get_or_insert_with(|| report.step("release build", build));
                 let Some(programs) = programs else { continue };
                 match part {

@@ -1,6 +1,7 @@
 //! The programs that the black-box tests need, and the environment through which they find them.
 
 use crate::{
+    architecture::Architecture,
     cargo::{self, TestPrograms},
     guest::Payload,
     profiling_tools, tools,
@@ -14,6 +15,7 @@ use std::{
 use xshell::{Cmd, Shell};
 
 pub struct Programs {
+    pub architecture: Architecture,
     /// The test binaries, by name.
     pub tests: BTreeMap<String, PathBuf>,
     /// Our own programs, by the variable that holds the path of each.
@@ -26,14 +28,15 @@ pub struct Programs {
 
 impl Programs {
     /// Builds the named test binaries, or all of them if none is named.
-    pub fn build(sh: &Shell, names: &[&str]) -> Result<Self> {
+    pub fn build(sh: &Shell, architecture: Architecture, names: &[&str]) -> Result<Self> {
         tools::apt_install(sh, &["curl", "git", "openssl"])?;
-        let mut variables = BTreeMap::from([("OBSERVER_BIN".to_owned(), cargo::observer(sh)?)]);
-        let TestPrograms { tests, subjects } = TestPrograms::build(sh, names)?;
+        let mut variables =
+            BTreeMap::from([("OBSERVER_BIN".to_owned(), cargo::observer_for(sh, architecture)?)]);
+        let TestPrograms { tests, subjects } = TestPrograms::build(sh, architecture, names)?;
         for (name, path) in subjects {
             variables.insert(format!("OBSERVER_{}", name.to_uppercase().replace('-', "_")), path);
         }
-        Ok(Self { tests, variables, prometheus: tools::prometheus(sh)?, scale: 1 })
+        Ok(Self { architecture, tests, variables, prometheus: tools::prometheus(sh)?, scale: 1 })
     }
 
     /// `env` as root, set up for the named test binary on this machine.
@@ -52,7 +55,12 @@ impl Programs {
     pub fn in_guest<'a>(&self, sh: &'a Shell, name: &str) -> Result<Payload<'a>> {
         let mut payload = Payload::new(sh, name)?;
         payload.export("OBSERVER_TEST_GUEST", "1");
-        payload.add("bin/promtool", &self.prometheus.join("promtool"))?;
+        payload.export("OBSERVER_TEST_GOROOTS", "/usr/lib/go-1.19");
+        payload.export("OBSERVER_TEST_PYTHONS", "");
+        payload.export("OBSERVER_TEST_RUBY_3_1", "/usr/bin/ruby3.1");
+        if self.architecture == Architecture::Amd64 {
+            payload.add("bin/promtool", &self.prometheus.join("promtool"))?;
+        }
         for (variable, path) in &self.variables {
             let name = path.file_name().unwrap_or_default().display();
             let copy = payload.add(&format!("bin/{name}"), path)?;

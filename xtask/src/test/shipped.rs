@@ -2,6 +2,7 @@
 
 use super::{Args, programs::Programs};
 use crate::{
+    architecture::Architecture,
     guest::Payload,
     package::{chart, deb, image},
     tools::{self, workspace},
@@ -15,15 +16,20 @@ const CLUSTER_PROGRAMS: [&str; 6] =
     ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet", "kubectl"];
 
 /// Adds what the test binary `name` needs beyond the usual programs.
-pub fn provide(sh: &Shell, name: &str, payload: &mut Payload) -> Result<()> {
+pub fn provide(
+    sh: &Shell,
+    name: &str,
+    architecture: Architecture,
+    payload: &mut Payload,
+) -> Result<()> {
     if !matches!(name, "package" | "kubernetes") {
         return Ok(());
     }
     payload.add("deploy", Path::new("deploy"))?;
-    let image = payload.add("image.tar", &image::build(sh)?)?;
+    let image = payload.add("image.tar", &image::build(sh, architecture)?)?;
     payload.export("OBSERVER_IMAGE", &image);
     if name == "package" {
-        let deb = payload.add("observer.deb", &deb::build(sh)?)?;
+        let deb = payload.add("observer.deb", &deb::build(sh, architecture)?)?;
         payload.export("OBSERVER_DEB", &deb);
         return Ok(());
     }
@@ -39,7 +45,7 @@ pub fn provide(sh: &Shell, name: &str, payload: &mut Payload) -> Result<()> {
 
 /// Installs the last commit as a user would, from outside the checkout, and tests the result.
 pub fn cargo_install(sh: &Shell, args: &Args) -> Result<()> {
-    let programs = Programs::build(sh, &["accounting"])?;
+    let programs = Programs::build(sh, Architecture::Amd64, &["accounting"])?;
     let home = sh.create_temp_dir()?;
     let _outside = sh.push_dir(home.path());
     let url = format!("file://{}", workspace().display());

@@ -23,6 +23,9 @@ capabilities:
   add:
     - BPF # load the probes and make their maps
     - PERFMON # attach them to tracepoints, and let them read kernel memory
+    {{- if .Values.linux510 }}
+    - SYS_RESOURCE # lift the limit on locked memory, which Linux 5.10 applies to maps
+    {{- end }}
     {{- if $readsProcesses }}
     - SYS_PTRACE # read other processes' mappings
     - DAC_READ_SEARCH # read other users' programs, and list their open files

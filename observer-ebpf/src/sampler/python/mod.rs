@@ -15,7 +15,7 @@ use crate::{kernel::capped, maps::borrow, words::copy};
 use aya_ebpf::{
     bindings::BPF_RB_NO_WAKEUP,
     macros::map,
-    maps::{HashMap, PerCpuArray},
+    maps::{Array, HashMap},
 };
 use observer_common::{
     Chunk, Image, PYTHON_FRAMES_MAX, PYTHON_IMAGES_MAX, PYTHON_LINES_MAX, PythonCode, PythonFrame,
@@ -27,8 +27,9 @@ use observer_common::{
 static PYTHONS: HashMap<Image, PythonProbe> =
     HashMap::with_max_entries(2 * PYTHON_IMAGES_MAX as u32, 0);
 
+/// One for each slot of the sampler's scratch space. The daemon sets the size.
 #[map]
-static PYTHON_SCRATCH: PerCpuArray<Walk> = PerCpuArray::with_max_entries(1, 0);
+static PYTHON_SCRATCH: Array<Walk> = Array::with_max_entries(1, 0);
 
 /// Frames that are read for one chunk.
 const BATCH: usize = 32;
@@ -64,7 +65,7 @@ struct Walk {
 
 #[inline(always)]
 fn walk() -> Option<&'static mut Walk> {
-    borrow(PYTHON_SCRATCH.get_ptr_mut(0))
+    borrow(PYTHON_SCRATCH.get_ptr_mut(super::slot()?))
 }
 
 /// The field that starts `offset` bytes into `words`, in the lower bits.

@@ -4,7 +4,7 @@ use crate::{
     config::Config,
     http::Gate,
     model::Invalid,
-    profile::Reads,
+    profile::{Clocks, Reads},
     source::{
         Paths,
         capabilities::{self, DETAILS, FILES, PROBES, PROFILES},
@@ -17,9 +17,8 @@ use crate::{
 use anyhow::Result;
 use observer_common::FIELD_PATHS;
 use rustix::thread::CapabilitySet;
-use std::{fs, io::ErrorKind, path::Path};
+use std::{fs, io::ErrorKind, path::Path, sync::PoisonError};
 
-const OLDEST_KERNEL: (u32, u32) = (5, 15);
 /// Where the DaemonSet mounts the host's trees.
 const POD_FLAGS: &str = "--path.rootfs=/host --path.cgroupfs=/host/sys/fs/cgroup";
 const NAME_STORES: [(&str, &str); 4] = [
@@ -75,16 +74,17 @@ pub fn host(options: &probe::Options) -> Vec<Check> {
     };
     let btf_is_whole = format!("{} describes all that the probes read", preflight::BTF_PATH);
     let mut checks = vec![
-        check("kernel", kernel(&rustix::system::uname().release().to_string_lossy())),
+        check("kernel", ok(kernel())),
         check("BTF", layout.and_then(|_| ok(btf_is_whole))),
         check("capabilities", privilege()),
-        check("lockdown", preflight::lockdown().and_then(|()| ok("does not forbid probes"))),
+        check("lockdown", lockdown()),
         check("pid namespace", preflight::pid_namespace().and_then(|()| ok("the host's"))),
     ];
-    let probes = if checks.iter().any(|check| check.verdict >= Verdict::Failed) {
-        Ok((Verdict::Skipped, "mend the failures above first".into()))
-    } else {
-        Probes::rehearse(options).and_then(|()| ok("loaded, attached and removed again"))
+    let may_load = checks.iter().all(|check| check.verdict < Verdict::Failed);
+    let (loaded, probes) = match may_load.then(|| Probes::rehearse(options)) {
+        None => (None, Ok((Verdict::Skipped, "mend the failures above first".into()))),
+        Some(Err(error)) => (None, Err(error)),
+        Some(Ok(loaded)) => (Some(loaded), ok("loaded, attached and removed again")),
     };
     checks.extend([
         check("probes", probes),
@@ -93,21 +93,26 @@ pub fn host(options: &probe::Options) -> Vec<Check> {
         check("PSI", psi(paths)),
         check("waiting time", waiting_time),
         check("container names", container_names(paths)),
-        check("profiles", profiles(paths)),
+        check("profiles", profiles(paths, loaded)),
     ]);
     checks
 }
 
-/// Only a warning, since vendors bring features back to old kernels: loading the probes decides.
-fn kernel(release: &str) -> Finding {
-    let mut numbers =
-        release.split(|c: char| !c.is_ascii_digit()).map(|number| number.parse().ok());
-    let version = numbers.next().flatten().zip(numbers.next().flatten());
-    if version.is_some_and(|version| version < OLDEST_KERNEL) {
-        let (major, minor) = OLDEST_KERNEL;
-        return warn(format!("Linux {release}: if the probes fail, boot {major}.{minor} or later"));
+/// Its version decides nothing, since vendors bring features back to old kernels.
+fn kernel() -> String {
+    let uname = rustix::system::uname();
+    format!("Linux {} on {}", uname.release().to_string_lossy(), uname.machine().to_string_lossy())
+}
+
+fn could_not_check(why: impl std::fmt::Display) -> Finding {
+    Ok((Verdict::Skipped, format!("could not check: {why}")))
+}
+
+fn lockdown() -> Finding {
+    if preflight::lockdown()? {
+        return ok("does not forbid probes");
     }
-    ok(format!("Linux {release}"))
+    could_not_check(format_args!("{} cannot be read", preflight::LOCKDOWN_PATH))
 }
 
 fn held() -> Result<CapabilitySet> {
@@ -223,7 +228,9 @@ fn container_names(paths: &Paths) -> Finding {
     }
 }
 
-fn profiles(paths: &Paths) -> Finding {
+fn profiles(paths: &Paths, probes: Option<Probes>) -> Finding {
+    let Some(probes) = probes else { return could_not_check("the probes did not load") };
+    let sampler = || Clocks::open(&mut probes.ebpf.lock().unwrap_or_else(PoisonError::into_inner));
     let held = held()?;
     let is_admin = held.contains(CapabilitySet::SYS_ADMIN);
     let mut lacking = (PROFILES | FILES) - held;
@@ -235,12 +242,14 @@ fn profiles(paths: &Paths) -> Finding {
         warn(
             "none can be taken: set the sysctl kernel.perf_event_paranoid to 2, or grant CAP_SYS_ADMIN",
         )
+    } else if let Err(error) = sampler() {
+        warn(format!("none can be taken: {error:#}"))
     } else if !lacking.is_empty() {
         warn(format!("frames will lack names: grant {}", capabilities::names(lacking)))
     } else if restriction.is_ok_and(|level| level.trim() == "2") {
         warn("kernel frames will lack names: set the sysctl kernel.kptr_restrict to 1")
     } else {
-        ok("capabilities and sysctls allow them")
+        ok("the sampler loads, and capabilities and sysctls allow names")
     }
 }
 
@@ -300,21 +309,4 @@ pub fn web_config(path: &Path) -> Check {
         ref protections => ok(protections.join(", ")),
     };
     check("web config", judge())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn kernel_versions_compare_as_numbers() {
-        for (release, warns) in [
-            ("5.4.0-216-generic", true),
-            ("5.14.0-503.el9", true),
-            ("5.15.0", false),
-            ("6.1", false),
-        ] {
-            assert_eq!(kernel(release).unwrap().0 == Verdict::Warning, warns, "{release}");
-        }
-    }
 }

@@ -44,6 +44,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             Verdict::Warning => "warn",
             Verdict::Failed | Verdict::Invalid => "FAIL",
         };
+        let detail = crate::source::resource_limits::with_cure(detail.clone());
         let lines: Vec<_> = detail.lines().map(text::printable).collect();
         writeln!(output, "{word:<6}{name:<17}{}", lines.join(&format!("\n{:23}", "")))?;
     }

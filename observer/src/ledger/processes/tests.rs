@@ -33,8 +33,8 @@ fn a_process_with_no_place_in_the_table_is_credited_in_full_when_it_ends() {
         ..reading(kind, pid.into(), 9 * MS, runtime_ns)
     };
     assert_eq!([1, 2].map(|pid| ledger.apply(&of(pid, kind::ALIVE, 5), 0)), [true, false]);
-    let kept =
-        [3, 2, 1].map(|pid| Key { pid, ..Key::default() }).each_ref().map(ledger.sweep_filter());
+    let mut filter = SweepFilter::default();
+    let kept = [3, 2, 1].map(|pid| ledger.admits(&mut filter, &Key { pid, ..Key::default() }));
     assert_eq!(kept, [true, false, true]);
     ledger.settle_all(0, 10 * MS);
     ledger.apply(&of(2, kind::EXIT, 6), 11 * MS);
@@ -42,6 +42,19 @@ fn a_process_with_no_place_in_the_table_is_credited_in_full_when_it_ends() {
     let credit = credited(&ledger, |context| context == 2);
     assert_eq!((credit.cpu_ns(), credit.starts, credit.exit_count()), (7, 1, 1));
     assert_eq!(ledger.tracked.len(), 1);
+}
+
+#[test]
+fn processes_that_are_freed_in_order_leave_nothing_behind() {
+    let mut ledger = Processes::new(4096, usize::MAX);
+    for pid in 0..1000 {
+        let of =
+            |kind, ns| Reading { key: Key { pid, ..Key::default() }, ..reading(kind, 1, ns, ns) };
+        ledger.apply(&of(kind::EXIT, 6), 6);
+        ledger.apply_freed(&of(kind::FINAL, 7), 7);
+    }
+    assert_eq!((credited(&ledger, |_| true).cpu_ns(), finishes(&ledger)), (7000, 1000));
+    assert!(ledger.tracked.is_empty() && ledger.backlog() < 100);
 }
 
 #[test]

@@ -50,7 +50,8 @@ mod arch {
 
     pub const OF_32_BIT: [u16; 0] = [];
     /// A `siginfo_t` comes first here.
-    pub const IN_SIGNAL_CONTEXT: [(u16, i64); 3] = [(FP, 544), (SP, 560), (RETURN, 568)];
+    pub const IN_SIGNAL_CONTEXT: [(u16, i64); 4] =
+        [(FP, 544), (RETURN, 552), (SP, 560), (super::PC, 568)];
 
     pub fn is_32_bit(_: &[u64]) -> bool {
         false
@@ -64,6 +65,7 @@ mod arch {
 pub use arch::{FP, IN_SIGNAL_CONTEXT, OF_32_BIT, RETURN, RETURN_IS_PUSHED, SP, is_newborn};
 
 pub const COUNT: usize = arch::SAVED_AT.len();
+pub const PC: u16 = COUNT as u16 - 1;
 
 #[derive(Clone, Copy)]
 pub struct Registers {
@@ -98,6 +100,11 @@ impl Registers {
 
     pub fn fp(&self) -> u64 {
         self.values[usize::from(FP)]
+    }
+
+    /// Where a function that has called no other will return to, unless calls push that.
+    pub fn link(&self) -> Option<u64> {
+        (!RETURN_IS_PUSHED).then(|| self.values[usize::from(RETURN)] & arch::CODE_ADDRESS_MASK)
     }
 
     /// Goes on at `address` with the stack at `sp`, as a return would.

@@ -119,7 +119,10 @@ impl Helper {
 
     /// Starts or stops the clocks, as the captures need.
     pub fn update_clocks(&self) -> Result<()> {
-        self.while_running(|running| running.clocks.set_running(running.is_sampling()))
+        self.while_running(|running| {
+            let is_sampling = running.is_sampling();
+            running.clocks.set_running(is_sampling)
+        })
     }
 
     pub fn call(&self, request: Request) -> Result<Reply> {
@@ -192,6 +195,9 @@ impl Helper {
         let dropped: Vec<u64> = dropped.map(|(id, _)| id).collect();
         if !dropped.is_empty() && !running.is_sampling() {
             let _ = running.clocks.set_running(false);
+        }
+        if let Err(error) = running.clocks.follow_cpus() {
+            tracing::debug!("a CPU that has come online is not sampled yet: {error:#}");
         }
         drop(state);
         dropped.into_iter().for_each(|id| _ = self.send(&ToHelper::Forget(id)));

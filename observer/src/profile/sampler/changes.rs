@@ -2,10 +2,16 @@
 
 use super::{
     perf::Journal,
-    system::{PERF_REFUSED, watch},
+    system::{EachCpu, follow, watch},
 };
-use crate::{profile::mapping::Mapping, source::clock::now_ns};
-use anyhow::{Context, Result};
+use crate::{
+    profile::mapping::Mapping,
+    source::{
+        clock::now_ns,
+        cpus::{self, Cpu},
+    },
+};
+use anyhow::Result;
 use bytes::Buf;
 use std::{
     collections::VecDeque,
@@ -54,12 +60,35 @@ struct Source {
     cgroup: Option<PathBuf>,
     /// Of the cgroup's folder. Another means that it was made again, and needs new journals.
     inode: u64,
-    journals: Vec<Journal>,
+    journals: EachCpu<Journal>,
+}
+
+impl Source {
+    /// Those that it lacks.
+    fn open_journals(&mut self, cpus: &[Cpu], epoll: &OwnedFd) -> Result<()> {
+        let folder = match self.cgroup.as_ref().map(File::open) {
+            // Its service is being restarted.
+            Some(Err(error)) if error.kind() == std::io::ErrorKind::NotFound => return Ok(()),
+            folder => folder.transpose()?,
+        };
+        let inode = folder.as_ref().map(File::metadata).transpose()?.map_or(0, |it| it.ino());
+        if inode != self.inode {
+            self.journals.clear();
+        }
+        let share = ALL_JOURNALS_SIZE / cpus.len().next_power_of_two();
+        let size = share.clamp(rustix::param::page_size(), JOURNAL_SIZE);
+        follow(&mut self.journals, cpus, |cpu| {
+            let journal = Journal::open(cpu, folder.as_ref().map(AsFd::as_fd), size)?;
+            watch(epoll, &journal).map(|()| journal)
+        })?;
+        self.inode = inode;
+        Ok(())
+    }
 }
 
 pub struct Changes {
     sources: Vec<Source>,
-    cpus: Vec<u32>,
+    cpus: Vec<Cpu>,
     epoll: Arc<OwnedFd>,
     waiting: VecDeque<(u64, Change)>,
     /// Everything before this time has been read.
@@ -69,10 +98,10 @@ pub struct Changes {
 
 impl Changes {
     /// Follows the cgroups whose folders are given, or the whole host if none are.
-    pub fn open(cgroups: &[PathBuf], cpus: &[u32], epoll: &Arc<OwnedFd>) -> Result<Self> {
+    pub fn open(cgroups: &[PathBuf], epoll: &Arc<OwnedFd>) -> Result<Self> {
         let mut changes = Self {
             sources: Vec::new(),
-            cpus: cpus.to_vec(),
+            cpus: cpus::online()?,
             epoll: epoll.clone(),
             waiting: VecDeque::new(),
             read_ns: 0,
@@ -93,42 +122,34 @@ impl Changes {
     }
 
     fn source(&self, cgroup: Option<PathBuf>) -> Result<Source> {
-        let mut source = Source { cgroup, inode: 0, journals: Vec::new() };
-        let folder = match source.cgroup.as_ref().map(File::open) {
-            // Its service is being restarted.
-            Some(Err(error)) if error.kind() == std::io::ErrorKind::NotFound => return Ok(source),
-            folder => folder.transpose()?,
-        };
-        if let Some(folder) = &folder {
-            source.inode = folder.metadata()?.ino();
-        }
-        let share = ALL_JOURNALS_SIZE / self.cpus.len().next_power_of_two();
-        let size = share.clamp(rustix::param::page_size(), JOURNAL_SIZE);
-        for &cpu in &self.cpus {
-            let journal =
-                Journal::open(cpu, folder.as_ref().map(AsFd::as_fd), size).context(PERF_REFUSED)?;
-            watch(&self.epoll, &journal)?;
-            source.journals.push(journal);
-        }
-        Ok(source)
+        let mut source = Source { cgroup, inode: 0, journals: EachCpu::new() };
+        source.open_journals(&self.cpus, &self.epoll).map(|()| source)
     }
 
-    /// Moves on to each cgroup that has been made again.
-    pub fn follow_cgroups(&mut self) {
-        for index in 0..self.sources.len() {
-            let Source { cgroup: Some(cgroup), inode, .. } = &self.sources[index] else { continue };
-            if fs::metadata(cgroup).is_ok_and(|now| now.ino() != *inode)
-                && let Ok(source) = self.source(Some(cgroup.clone()))
-            {
-                self.read();
-                self.sources[index] = source;
-            }
+    /// Moves on to each cgroup that has been made again, and each CPU that has come online.
+    pub fn follow_host(&mut self) {
+        let is_remade = |source: &Source| {
+            let folder = source.cgroup.as_ref().and_then(|cgroup| fs::metadata(cgroup).ok());
+            folder.is_some_and(|now| now.ino() != source.inode)
+        };
+        let new_cpus = cpus::online().ok().filter(|cpus| *cpus != self.cpus);
+        if new_cpus.is_none() && !self.sources.iter().any(is_remade) {
+            return;
+        }
+        self.read();
+        let cpus = new_cpus.as_ref().unwrap_or(&self.cpus);
+        let mut sources = self.sources.iter_mut();
+        if sources.all(|source| source.open_journals(cpus, &self.epoll).is_ok())
+            && let Some(cpus) = new_cpus
+        {
+            self.cpus = cpus;
+            self.waiting.push_back((now_ns(), Change::Gap));
         }
     }
 
     pub fn read(&mut self) {
         self.read_ns = now_ns();
-        for journal in self.sources.iter_mut().flat_map(|source| &mut source.journals) {
+        for journal in self.sources.iter_mut().flat_map(|source| source.journals.values_mut()) {
             let overflowed = journal.drain(&mut self.records);
             let mut records = &self.records[..];
             let mut last_ns = 0;

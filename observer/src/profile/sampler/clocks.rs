@@ -2,26 +2,37 @@
 
 use super::{
     perf::Clock,
-    system::{PERF_REFUSED, online_cpus},
+    system::{EachCpu, follow},
 };
-use crate::source::probe;
+use crate::source::{cpus, probe};
 use anyhow::{Context, Result, anyhow};
 use aya::{
     Ebpf,
     programs::{PerfEvent, ProgramError, RawTracePoint, raw_trace_point::RawTracePointLink},
 };
-use std::{os::fd::AsFd, time::Duration};
+use std::{
+    os::fd::{AsFd, OwnedFd},
+    time::{Duration, Instant},
+};
 
 fn refused(error: ProgramError) -> anyhow::Error {
     probe::log_refusal(&error);
+    let cause = anyhow::Error::from(error).root_cause().to_string();
     anyhow!(
-        "the kernel refused the sampler: it needs Linux 5.15 or later, CAP_BPF and CAP_PERFMON; \
-         --log.level=debug has more"
+        "the kernel refused the sampler: {}. It needs Linux 5.10 or later, CAP_BPF and CAP_PERFMON; \
+         --log.level=debug has more",
+        cause.lines().last().unwrap_or_default()
     )
 }
 
+const CPU_CHECK_PERIOD: Duration = Duration::from_millis(900);
+
 pub struct Clocks {
-    clocks: Vec<Clock>,
+    clocks: EachCpu<Clock>,
+    program: OwnedFd,
+    period: Duration,
+    is_running: bool,
+    checked_at: Instant,
     _exec_hook: RawTracePointLink,
 }
 
@@ -33,9 +44,8 @@ impl Clocks {
         if sample.fd().is_err() {
             sample.load().map_err(refused)?;
         }
-        let program = sample.fd()?.as_fd();
-        let clocks = online_cpus()?.into_iter().map(|cpu| Clock::open(cpu, program));
-        let clocks = clocks.collect::<Result<_, _>>().context(PERF_REFUSED)?;
+        let (program, mut clocks) = (sample.fd()?.as_fd().try_clone_to_owned()?, EachCpu::new());
+        follow(&mut clocks, &cpus::online()?, |cpu| Clock::open(cpu, program.as_fd()))?;
 
         let exec: &mut RawTracePoint =
             ebpf.program_mut("sampler_exec").context("no exec hook")?.try_into()?;
@@ -43,14 +53,37 @@ impl Clocks {
             exec.load().map_err(refused)?;
         }
         let link = exec.attach("sched_process_exec")?;
-        Ok(Self { clocks, _exec_hook: exec.take_link(link)? })
+        Ok(Self {
+            clocks,
+            program,
+            period: Duration::from_secs(1),
+            is_running: false,
+            checked_at: Instant::now(),
+            _exec_hook: exec.take_link(link)?,
+        })
     }
 
-    pub fn set_period(&self, period: Duration) -> Result<()> {
-        Ok(self.clocks.iter().try_for_each(|clock| clock.set_period(period))?)
+    pub fn set_period(&mut self, period: Duration) -> Result<()> {
+        self.period = period;
+        Ok(self.clocks.values().try_for_each(|clock| clock.set_period(period))?)
     }
 
-    pub fn set_running(&self, running: bool) -> Result<()> {
-        Ok(self.clocks.iter().try_for_each(|clock| clock.set_running(running))?)
+    pub fn set_running(&mut self, running: bool) -> Result<()> {
+        self.is_running = running;
+        Ok(self.clocks.values().try_for_each(|clock| clock.set_running(running))?)
+    }
+
+    /// Gives a clock to each CPU that has come online. Call it often.
+    pub fn follow_cpus(&mut self) -> Result<()> {
+        if self.checked_at.elapsed() < CPU_CHECK_PERIOD {
+            return Ok(());
+        }
+        self.checked_at = Instant::now();
+        let open = |cpu| {
+            let clock = Clock::open(cpu, self.program.as_fd())?;
+            clock.set_period(self.period)?;
+            clock.set_running(self.is_running).map(|()| clock)
+        };
+        follow(&mut self.clocks, &cpus::online()?, open)
     }
 }

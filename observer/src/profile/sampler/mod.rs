@@ -14,7 +14,7 @@ pub use clocks::Clocks;
 pub use maps::{Maps, share_map};
 pub use memory::StackMemory;
 pub use ring::{MAP_NAMES, Record, Sampler, Tick, ring_size};
-pub use system::{online_cpus, watch};
+pub use system::watch;
 pub use usercopy::Reads;
 #[cfg(any(test, fuzzing))]
 pub use {changes::parse_journal, ring::parse_samples};

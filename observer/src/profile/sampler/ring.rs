@@ -1,12 +1,7 @@
 //! Reads the sample ring, and puts together the parts of each sample.
 
-use super::{
-    maps::Maps,
-    memory::StackMemory,
-    system::{online_cpus, watch},
-    usercopy::Reads,
-};
-use crate::source::clock::now_ns;
+use super::{maps::Maps, memory::StackMemory, system::watch, usercopy::Reads};
+use crate::source::{clock::now_ns, cpus};
 use anyhow::Result;
 use aya::maps::{Array, Map, MapData, RingBuf};
 use bytemuck::{Pod, try_pod_read_unaligned};
@@ -24,8 +19,7 @@ pub const MAP_NAMES: [&str; 3] = ["SAMPLES", "SAMPLING", "TICKS_LOST"];
 /// The size of the sample ring. It is fixed when the probes load, so a daemon that may never be
 /// asked for a profile keeps a smaller one than where profiles are `expected`.
 pub fn ring_size(expected: bool) -> u32 {
-    let cpus = online_cpus().map_or(1, |cpus| cpus.len() as u32);
-    let size = (cpus << 18).next_power_of_two().clamp(8 << 20, 16 << 20);
+    let size = (cpus::count() << 18).next_power_of_two().clamp(8 << 20, 16 << 20);
     if expected { size } else { size / 4 }
 }
 
@@ -77,7 +71,7 @@ pub struct Sampler {
 
 impl Sampler {
     /// No clock may be running yet.
-    pub fn open(maps: &mut Maps, reads: Reads, cpus: &[u32], epoll: &OwnedFd) -> Result<Self> {
+    pub fn open(maps: &mut Maps, reads: Reads, epoll: &OwnedFd) -> Result<Self> {
         let [samples, sampling, ticks_lost] = MAP_NAMES.map(|name| maps.take(name));
         let (samples, sampling, ticks_lost) = (samples?, sampling?, ticks_lost?);
         watch(epoll, samples.fd())?;
@@ -90,9 +84,7 @@ impl Sampler {
             parts: Vec::new(),
             bytes: 0,
         };
-        sampler
-            .parts
-            .resize_with(cpus.iter().max().map_or(0, |cpu| *cpu as usize + 1), <_>::default);
+        sampler.parts.resize_with(cpus::possible()?, <_>::default);
         sampler.control.set(0, bytemuck::cast::<_, [u8; _]>(sampler.sampling), 0)?;
         // An earlier session may have left both.
         while sampler.next(u64::MAX, |_| ()) {}

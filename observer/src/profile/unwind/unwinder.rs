@@ -9,7 +9,7 @@ use crate::{
     profile::{
         binaries::{
             Caller, Modules, Way,
-            registers::{FP, RETURN, RETURN_IS_PUSHED, Registers, is_newborn},
+            registers::{FP, RETURN_IS_PUSHED, Registers, is_newborn},
         },
         mapping::{Backing, MappedFile, Mapping, Version},
         procs::Procs,
@@ -140,7 +140,16 @@ impl Unwinder<'_> {
                     }
                     Way::Rule(rule) => {
                         function.clone_from(&rule.function);
-                        return (location, rule.caller(registers, stack), Arrival::Rule);
+                        // On arm64 a frame pointer does not tell where its frame ends.
+                        let caller = if !RETURN_IS_PUSHED
+                            && arrival == Arrival::FramePointer
+                            && let Some(sp) = rule.sp_by_frame_pointer(registers.fp())
+                        {
+                            rule.caller(&registers.returned(registers.pc(), sp), stack)
+                        } else {
+                            rule.caller(registers, stack)
+                        };
+                        return (location, caller, Arrival::Rule);
                     }
                     Way::Go(go) => {
                         let arrival =
@@ -166,6 +175,11 @@ impl Unwinder<'_> {
         if is_stub && let Some(caller) = self.stub_caller(registers) {
             return (location, Caller::At(caller), Arrival::Rule);
         }
+        if arrival == Arrival::Interrupted
+            && let Some(caller) = self.frameless_caller(registers, mapping)
+        {
+            return (location, Caller::At(caller), Arrival::FramePointer);
+        }
         let caller = match registers.fp() {
             // Without frame pointers, the register can be 0 by chance.
             0 if arrival == Arrival::FramePointer => Caller::None,
@@ -175,10 +189,19 @@ impl Unwinder<'_> {
     }
 
     fn stub_caller(&self, registers: &Registers) -> Option<Registers> {
-        if !RETURN_IS_PUSHED {
-            return Some(registers.returned(registers.get(RETURN)?, registers.sp()));
+        match registers.link() {
+            Some(address) => Some(registers.returned(address, registers.sp())),
+            None => (0..3).find_map(|word| self.return_from(registers, word)),
         }
-        (0..3).find_map(|word| self.return_from(registers, word))
+    }
+
+    /// On arm64 a function that calls none needs no frame, so the frame pointer skips its caller.
+    /// After a call of its own, the link register points into the function itself.
+    fn frameless_caller(&self, registers: &Registers, own: &Mapping) -> Option<Registers> {
+        let address = registers.link().filter(|it| !own.range.contains(it))?;
+        let has_frame = self.frame_pointer_caller(registers).is_some_and(|it| it.pc() == address);
+        self.space.find(address).filter(|_| !has_frame)?;
+        Some(registers.returned(address, registers.sp()))
     }
 
     /// If that word of the stack can be a return address.

@@ -1,9 +1,9 @@
 //! Tells the probes what they may read of a process besides its command line.
 
-use super::load::{Probes, tracepoint};
-use anyhow::{Context, Result};
-use aya::{Btf, Ebpf, maps::lpm_trie, programs::FEntry};
-use observer_common::{ABSENT, ENV_NAME_MAX, Field};
+use super::{hooks, load::Probes};
+use anyhow::Result;
+use aya::{Btf, maps::lpm_trie};
+use observer_common::{ABSENT, ENV_NAME_MAX, Field, Order, wanted};
 use std::sync::PoisonError;
 
 #[derive(Default)]
@@ -18,24 +18,34 @@ impl Probes {
     /// Replaces what was allowed before.
     pub fn allow(&mut self, allowed: &Allowed) -> Result<()> {
         self.allow_env(&allowed.env_names)?;
-        self.reads_cwd.set(0, u32::from(allowed.cwd), 0)?;
+        let environment = if allowed.env_names.is_empty() { 0 } else { wanted::ENVIRONMENT };
+        let cwd = if allowed.cwd { wanted::CWD } else { 0 };
+        self.orders.set(Order::Wanted as u32, environment | cwd, 0)?;
         for context in Vec::from_iter(self.titled.keys().flatten()) {
             let _ = self.titled.remove(&context);
         }
-        if allowed.titles && !std::mem::replace(&mut self.has_title_probe, true) {
-            // Linux 6.16 moved the tracepoint to where a process has its memory, and gave it this.
-            let exits_early = self.layout[Field::ExitGroupDead as usize] != ABSENT;
-            let ebpf = &mut self.ebpf.lock().unwrap_or_else(PoisonError::into_inner);
-            let attach = if exits_early { attach_to_tracepoint } else { attach_to_function };
-            if let Err(error) = attach(ebpf) {
-                tracing::warn!(
-                    "titles cannot be read at exit, so processes that live under a second have no \
-                     value from them. That needs Linux 6.16, or a kernel with ftrace: {}",
-                    error.root_cause()
-                );
-            }
+        if allowed.titles
+            && !std::mem::replace(&mut self.has_title_probe, true)
+            && let Err(error) = self.attach_title_probe()
+        {
+            tracing::warn!(
+                "titles cannot be read at exit, so processes that live under a second have no \
+                 value from them. That needs Linux 6.16, or a kernel with ftrace: {}",
+                error.root_cause()
+            );
         }
         Ok(())
+    }
+
+    fn attach_title_probe(&self) -> Result<()> {
+        // Linux 6.16 moved the tracepoint to where a process has its memory, and gave it this.
+        let (name, target, btf) = match self.layout[Field::ExitGroupDead as usize] {
+            ABSENT => ("title_before_exit", "exit_mm_release", Btf::from_sys_fs()?),
+            _ => ("title_at_exit", "sched_process_exit", Btf::new()),
+        };
+        let ebpf = &mut self.ebpf.lock().unwrap_or_else(PoisonError::into_inner);
+        hooks::load(ebpf, name.to_owned(), target, &btf)?;
+        hooks::attach(ebpf, name, target)
     }
 
     fn allow_env(&mut self, names: &[&str]) -> Result<()> {
@@ -50,24 +60,10 @@ impl Probes {
                 self.env_names.remove(&old)?;
             }
         }
-        keys.iter().try_for_each(|key| self.env_names.insert(key, 1, 0))?;
-        Ok(self.env_count.set(0, keys.len() as u32, 0)?)
+        Ok(keys.iter().try_for_each(|key| self.env_names.insert(key, 1, 0))?)
     }
 
     pub fn watch_titles(&mut self, context: u64) {
         let _ = self.titled.insert(context, 1, 0);
     }
-}
-
-fn attach_to_tracepoint(ebpf: &mut Ebpf) -> Result<()> {
-    let program = tracepoint(ebpf, "title_at_exit")?;
-    program.load()?;
-    Ok(program.attach("sched_process_exit").map(drop)?)
-}
-
-fn attach_to_function(ebpf: &mut Ebpf) -> Result<()> {
-    let program = ebpf.program_mut("title_before_exit").context("no probe for titles")?;
-    let program: &mut FEntry = program.try_into()?;
-    program.load("exit_mm_release", &Btf::from_sys_fs()?)?;
-    Ok(program.attach().map(drop)?)
 }

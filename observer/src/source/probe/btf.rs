@@ -150,7 +150,11 @@ impl<'a> Btf<'a> {
     }
 
     fn offset(&self, path: &str) -> Option<u32> {
-        let (root, steps) = path.split_once('.')?;
+        let Some((root, steps)) = path.split_once('.') else {
+            let size = |id: &u32| Some(self.resolve(*id)?.size_or_type);
+            let value = || self.enumerators.get(path.as_bytes()).copied();
+            return self.structs.get(path.as_bytes()).and_then(size).or_else(value);
+        };
         let (mut total, mut id) = (0u32, *self.structs.get(root.as_bytes())?);
         for step in steps.split(['.', '[']) {
             let (offset, inner) = match step.strip_suffix(']') {
@@ -174,7 +178,7 @@ pub fn offsets(bytes: &[u8], paths: &[&str]) -> Result<Vec<u32>> {
         let found = optional.unwrap_or(path).split('|').find_map(|path| btf.offset(path));
         found.or(optional.map(|_| ABSENT)).with_context(|| {
             format!(
-                "this kernel has no field {path}: observer needs Linux 5.15 or later with cgroups"
+                "this kernel has no field {path}: observer needs Linux 5.10 or later with cgroups"
             )
         })
     };
@@ -208,8 +212,8 @@ mod tests {
 
     #[test]
     fn finds_members_through_unions_typedefs_and_arrays() {
-        let paths = ["s.a", "s.b", "s.c[ONE].b", "s.gone|s.c[0]", "?s.gone"];
-        assert_eq!(offsets(&sample(), &paths).unwrap(), [0, 4, 20, 8, ABSENT]);
+        let paths = ["s.a", "s.b", "s.c[ONE].b", "s.gone|s.c[0]", "?s.gone", "s", "ONE", "?TWO"];
+        assert_eq!(offsets(&sample(), &paths).unwrap(), [0, 4, 20, 8, ABSENT, 24, 1, ABSENT]);
         assert!(offsets(&sample(), &["s.gone"]).unwrap_err().to_string().contains("s.gone"));
         assert!(offsets(&sample()[..40], &paths).unwrap_err().to_string().contains("damaged"));
     }

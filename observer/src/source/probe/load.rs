@@ -1,44 +1,34 @@
 //! Fits the probe object to the running kernel, loads it and attaches it.
 
-use super::{allowed::Allowed, btf, plain::Plain, preflight, record, scope, syscall::TaskIterator};
-use crate::source::{Paths, clock};
+use super::{
+    allowed::Allowed, btf, hooks::Hooks, plain::Plain, preflight, scope,
+    stored_commands::StoredCommands, syscall::TaskIterator,
+};
+use crate::source::{Paths, clock, cpus, resource_limits};
 use anyhow::{Context, Result, anyhow};
 use aya::{
-    Btf, Ebpf, EbpfLoader, VerifierLogLevel,
+    Ebpf, EbpfLoader, VerifierLogLevel,
     maps::{Array, HashMap, LpmTrie, Map, MapData, RingBuf},
-    programs::{Iter, RawTracePoint},
 };
 use observer_common::{
-    CgroupPath, ENV_NAME_MAX, Entry, FIELD_PATHS, Key, Origin, Overflow, Reading, SETTINGS_LEN,
-    ScopeKey, Setting, State, StoredCommand,
+    ABSENT, CgroupPath, ENV_NAME_MAX, Entry, FIELD_PATHS, Field, Key, Origin, Overflow,
+    SETTINGS_LEN, ScopeKey, Setting, State,
 };
 use std::{
-    fs::File,
     hash::{BuildHasher, RandomState},
-    io::{self, BufReader, Read},
-    os::fd::AsFd,
     path::PathBuf,
     sync::{Arc, Mutex, PoisonError},
 };
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/probes.o");
 
-/// Free first: a process that gets an entry must also lose it.
-const TRACEPOINTS: [&str; 7] = [
-    "sched_process_free",
-    "sched_process_exit",
-    "cgroup_attach_task",
-    "sched_process_exec",
-    "sched_process_fork",
-    "signal_deliver",
-    "cgroup_mkdir",
-];
-
-/// The most that the kernel gives in one read of an iterator.
-const SWEEP_BUFFER_BYTES: usize = 32 << 10;
-
-pub const DEFAULT_RING_BYTES: u32 = 4 << 20;
+pub const MAX_DEFAULT_RING_BYTES: u32 = 4 << 20;
 pub const DEFAULT_MAX_PROCESSES: u32 = 32_768;
+
+/// About half a second of the fastest storm that this host's CPUs can make.
+pub fn default_ring_bytes() -> u32 {
+    (cpus::count().next_power_of_two() << 19).clamp(1 << 20, MAX_DEFAULT_RING_BYTES)
+}
 
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -50,6 +40,8 @@ pub struct Options {
     pub max_processes: u32,
     /// A power of two. One page will do where nothing is profiled.
     pub sample_ring_bytes: u32,
+    /// Whether to try the cheaper form of each probe first.
+    pub may_be_typed: bool,
 }
 
 /// The loaded object. Dropping the last handle detaches the probes.
@@ -66,17 +58,14 @@ pub struct Probes {
     /// Processes older than this are credited only from their first reading.
     pub started_ns: u64,
     /// Apart from `ebpf`, so that no sweep waits while the profiler's programs are verified.
-    sweeper: TaskIterator,
-    /// How many processes the last sweep found.
-    swept: usize,
+    pub(super) sweeper: TaskIterator,
     logger: Option<aya_log::EbpfLogger<&'static dyn ::log::Log>>,
     pub(super) processes: HashMap<MapData, Plain<Key>, Plain<Entry>>,
     pub(super) cgroups: HashMap<MapData, u64, Plain<CgroupPath>>,
-    pub(super) commands: HashMap<MapData, u64, Plain<StoredCommand>>,
+    pub(super) commands: StoredCommands,
     pub(super) overflow: HashMap<MapData, Plain<Origin>, Plain<Overflow>>,
     pub(super) env_names: LpmTrie<MapData, [u8; ENV_NAME_MAX], u8>,
-    pub(super) env_count: Array<MapData, u32>,
-    pub(super) reads_cwd: Array<MapData, u32>,
+    pub(super) orders: Array<MapData, u32>,
     pub(super) titled: HashMap<MapData, u64, u8>,
     pub(super) has_title_probe: bool,
     pub(super) state: Array<MapData, Plain<State>>,
@@ -104,19 +93,29 @@ impl Probes {
     }
 
     /// Loads, attaches and sweeps with a scope that holds no process, to show that all this works.
-    pub fn rehearse(options: &Options) -> Result<()> {
+    pub fn rehearse(options: &Options) -> Result<Self> {
         let nowhere = ScopeKey { parent: u64::MAX, ..bytemuck::Zeroable::zeroed() };
-        Self::load_scoped(options, &[nowhere], &Allowed::default())?.sweep(|_| true).map(drop)
+        let probes = Self::load_scoped(options, &[nowhere], &Allowed::default())?;
+        let mut sweep = probes.begin_sweep(0)?;
+        while sweep.read_some(|_| true)? {}
+        Ok(probes)
     }
 
     fn load_scoped(options: &Options, scope: &[ScopeKey], allowed: &Allowed) -> Result<Self> {
         let layout = btf::offsets(&preflight::btf()?, FIELD_PATHS)?;
         Self::attach(options, scope, &layout, allowed).map_err(|error| {
             log_refusal(&error);
+            let locks_memory = layout[Field::MapLockedMemory as usize] != ABSENT;
+            let cure = if locks_memory && resource_limits::limits_locked_memory() {
+                "Before Linux 5.11, maps count as locked memory: give observer CAP_SYS_RESOURCE, or \
+                 start it with `ulimit -l unlimited`. The chart has `linux510` for this"
+            } else {
+                "observer needs Linux 5.10 or later, memory for its maps, and no seccomp or LSM \
+                 rule against bpf(); --log.level=debug has more"
+            };
             let cause = error.root_cause().to_string();
             anyhow!(
-                "the kernel refused the probes: {}: {}. observer needs Linux 5.15 or later, memory \
-                 for its maps, and no seccomp or LSM rule against bpf(); --log.level=debug has more",
+                "the kernel refused the probes: {}: {}. {cure}",
                 error.to_string().lines().next().unwrap_or_default(),
                 cause.lines().last().unwrap_or_default()
             )
@@ -135,6 +134,12 @@ impl Probes {
         settings[Setting::Seed as usize] = RandomState::new().hash_one(started_ns);
         settings[Setting::Scoped as usize] = u64::from(!scope.is_empty());
         settings[Setting::WakeBytes as usize] = u64::from(options.ring_bytes / 4);
+        // A CPU spends well under one part in a hundred of its time in a probe.
+        let pool_slots = 8 + cpus::count() / 4;
+        settings[Setting::PoolSlots as usize] = pool_slots.into();
+        settings[Setting::RegistersInStack as usize] = registers_in_stack(layout);
+        settings[Setting::StorageStep as usize] =
+            if cfg!(target_arch = "aarch64") { 8 } else { 8_u64.wrapping_neg() };
         // At level 0, the verifier removes the probes' logging as dead code.
         let debug = tracing::enabled!(tracing::Level::DEBUG);
         let log_level = if debug { aya_log::Level::Debug as u8 } else { 0 };
@@ -153,19 +158,16 @@ impl Probes {
             .map_max_entries("SAMPLES", options.sample_ring_bytes)
             .map_max_entries("PROCESSES", options.max_processes)
             .map_max_entries("SCOPE", scope.len().max(1) as u32)
+            .map_max_entries("DRAFTS", pool_slots)
+            .map_max_entries("SAMPLER_SCRATCH", pool_slots)
+            .map_max_entries("PYTHON_SCRATCH", pool_slots)
             .load(OBJECT)
             .context("creating the maps")?;
         let mut roots: HashMap<_, Plain<ScopeKey>, u8> =
             ebpf.map_mut("SCOPE").context("no map SCOPE")?.try_into()?;
         scope.iter().try_for_each(|key| roots.insert(Plain(*key), 1, 0))?;
 
-        let sweep: &mut Iter = ebpf.program_mut("sweep").context("no sweep")?.try_into()?;
-        sweep.load("task", &Btf::from_sys_fs()?).context("loading the sweep")?;
-        let sweeper = TaskIterator::attach(sweep.fd()?.as_fd()).context("attaching the sweep")?;
-        for name in TRACEPOINTS {
-            tracepoint(&mut ebpf, name)?.load().with_context(|| format!("loading {name}"))?;
-        }
-
+        let (hooks, sweeper) = Hooks::load(&mut ebpf, options.may_be_typed)?;
         let mut probes = Self {
             logger: debug.then(|| aya_log::EbpfLogger::init(&mut ebpf)).transpose()?,
             ring: take(&mut ebpf, "EVENTS")?,
@@ -174,39 +176,24 @@ impl Probes {
             bad_records: 0,
             started_ns,
             sweeper,
-            swept: 0,
             processes: take(&mut ebpf, "PROCESSES")?,
             cgroups: take(&mut ebpf, "CGROUPS")?,
-            commands: take(&mut ebpf, "COMMANDS")?,
+            commands: StoredCommands {
+                short: take(&mut ebpf, "COMMANDS")?,
+                long: take(&mut ebpf, "LONG_COMMANDS")?,
+            },
             overflow: take(&mut ebpf, "OVERFLOW")?,
             env_names: take(&mut ebpf, "ENV_NAMES")?,
-            env_count: take(&mut ebpf, "ENV_COUNT")?,
-            reads_cwd: take(&mut ebpf, "READS_CWD")?,
+            orders: take(&mut ebpf, "ORDERS")?,
             titled: take(&mut ebpf, "TITLED")?,
             has_title_probe: false,
             state: take(&mut ebpf, "STATE")?,
             ebpf: Arc::new(Mutex::new(ebpf)),
         };
-        probes.overflow.insert(Plain(Origin::default()), Plain(Overflow::default()), 0)?;
+        probes.add_catch_all()?;
         probes.allow(allowed)?;
-        for name in TRACEPOINTS {
-            let mut ebpf = probes.ebpf.lock().unwrap_or_else(PoisonError::into_inner);
-            tracepoint(&mut ebpf, name)?
-                .attach(name)
-                .with_context(|| format!("attaching {name}"))?;
-        }
+        hooks.attach(&mut probes.ebpf.lock().unwrap_or_else(PoisonError::into_inner))?;
         Ok(probes)
-    }
-
-    /// Runs the task iterator, and returns a reading of each process that `admit` accepts.
-    pub fn sweep(&mut self, admit: impl FnMut(&Key) -> bool) -> Result<Vec<Reading>> {
-        let file = self.sweeper.run().context("starting the sweep")?;
-        let output = BufReader::with_capacity(SWEEP_BUFFER_BYTES, Unpaused(file));
-        let expected = self.swept + self.swept / 8;
-        let readings =
-            record::readings_of_sweep(output, expected, admit).context("reading the sweep")?;
-        self.swept = readings.len();
-        Ok(readings)
     }
 
     /// Passes on the probes' own diagnostics.
@@ -217,20 +204,13 @@ impl Probes {
     }
 }
 
-/// An iterator's output. The kernel pauses it after a million tasks that gave none.
-struct Unpaused(File);
-
-impl Read for Unpaused {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        loop {
-            match self.0.read(buffer) {
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
-                done => return done,
-            }
-        }
+/// See [`Setting::RegistersInStack`]. They end the stack, whose size is the kernel's `THREAD_SIZE`.
+fn registers_in_stack(layout: &[u32]) -> u64 {
+    let has = |field: Field| layout[field as usize] != ABSENT;
+    if has(Field::RegistersHelper) {
+        return 0;
     }
-}
-
-pub(super) fn tracepoint<'a>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut RawTracePoint> {
-    Ok(ebpf.program_mut(name).with_context(|| format!("no program {name}"))?.try_into()?)
+    let stack_bytes =
+        (16 << 10 << u32::from(has(Field::TaskKasan))).max(rustix::param::page_size());
+    stack_bytes as u64 - u64::from(layout[Field::RegistersSize as usize])
 }

@@ -3,21 +3,19 @@
 use super::{
     load::Probes,
     plain::Plain,
-    record::Record,
-    syscall::{LOOKUP_AND_DELETE, LOOKUP_BATCH, bpf, pair},
+    record::{self, Record},
+    syscall::{LOOKUP_AND_DELETE_BATCH, LOOKUP_BATCH, MAX_WALK, in_batches},
 };
 use crate::{
     model::{Event, Name},
     text,
 };
-use aya::maps::IterableMap;
+use anyhow::Result;
 use observer_common::{
-    CGROUP_PATH_MAX, CgroupBirth, Entry, Key, LOSSES_LEN, Loss, Origin, Overflow, StoredCommand,
+    CGROUP_PATH_MAX, CgroupBirth, Entry, Key, LOSSES_LEN, Loss, Order, Origin, Overflow,
+    StoredCommand, kind,
 };
-use std::{
-    collections::BTreeMap,
-    os::fd::{AsFd, AsRawFd},
-};
+use std::collections::BTreeMap;
 
 /// The `reason` label of each.
 const LOSSES: [(Loss, &str); LOSSES_LEN] = [
@@ -30,21 +28,22 @@ const LOSSES: [(Loss, &str); LOSSES_LEN] = [
     (Loss::ArgumentsTruncated, "arguments_truncated"),
     (Loss::EnvironmentTruncated, "environment_truncated"),
     (Loss::ExecMissed, "exec_missed"),
+    (Loss::ThreadsTruncated, "threads_truncated"),
 ];
 
 /// What the ring adds to each record.
 const RECORD_HEADER_BYTES: usize = 8;
 
-/// The kernel restarts a walk whose current key is deleted, so a walk under churn needs an end.
-const MAX_WALK: usize = 1 << 20;
-
 impl Probes {
     /// The next event in the ring. Its size is taken off `left_bytes`, and at 0 there are no more.
-    pub fn next_event(&mut self, left_bytes: &mut usize) -> Option<Event> {
+    pub fn next_event(&mut self, left_bytes: &mut usize, is_sweeping: bool) -> Option<Event> {
         while *left_bytes > 0 {
             let item = self.ring.next()?;
             *left_bytes = left_bytes.saturating_sub(item.len() + RECORD_HEADER_BYTES);
             match Record::decode(&item) {
+                Some(Record::Reading(reading)) if reading.kind == kind::FINAL && !is_sweeping => {
+                    return Some(Event::Freed(reading));
+                }
                 Some(Record::Reading(reading)) => return Some(Event::Reading(reading)),
                 Some(Record::Command { command, line }) => {
                     return Some(Event::Exec { command, line });
@@ -84,7 +83,7 @@ impl Probes {
 
     /// The path of a cgroup in the scope.
     pub fn cgroup_path(&self, id: u64) -> Option<String> {
-        let Plain(cgroup) = self.cgroups.get(&id, 0).ok()?;
+        let cgroup = self.cgroups.get(&id, 0).ok()?.0;
         let path = &cgroup.path[..cgroup.path.len().min(cgroup.len as usize)];
         let path = if path.is_empty() { "/".into() } else { text::until_nul(path) };
         // Each invalid byte has become three.
@@ -100,43 +99,27 @@ impl Probes {
         let _ = self.cgroups.remove(&id);
     }
 
-    /// Removes and returns the commands that did not fit in the ring.
-    pub fn take_commands(&mut self) -> Vec<StoredCommand> {
-        let found: Vec<_> = self.commands.iter().take(MAX_WALK).flatten().collect();
-        for (context, _) in &found {
-            let _ = self.commands.remove(context);
-        }
-        found.into_iter().map(|(_, Plain(stored))| stored).collect()
+    /// Has each command sent again at its next exec.
+    pub fn begin_round(&mut self) {
+        let round = self.orders.get(&(Order::Round as u32), 0).unwrap_or(0);
+        let _ = self.orders.set(Order::Round as u32, round.wrapping_add(1), 0);
     }
 
-    /// The entries of the process map that `keep` accepts, read in batches: a walk by keys would
-    /// start over whenever a process ended under it.
+    /// Removes and returns the commands that did not fit in the ring.
+    pub fn take_commands(&mut self) -> impl Iterator<Item = Event> {
+        self.commands.contexts().into_iter().filter_map(|context| {
+            let StoredCommand { command, text } = self.commands.take(context)?;
+            Some(Event::Exec { command, line: record::command_line(&command, &text)? })
+        })
+    }
+
+    /// The entries of the process map that `keep` accepts.
     pub fn entries(&self, keep: impl Fn(&Entry) -> bool) -> Vec<Entry> {
-        const BATCH: usize = 256;
-        let (mut keys, mut values) =
-            ([Key::default(); BATCH], vec![<Entry as bytemuck::Zeroable>::zeroed(); BATCH]);
-        let (mut kept, mut position, mut resume) = (Vec::<Entry>::new(), 0u32, 0);
-        loop {
-            let mut attributes = [
-                resume,
-                &raw mut position as u64,
-                keys.as_mut_ptr() as u64,
-                values.as_mut_ptr() as u64,
-                pair(BATCH as u32, fd_of(&self.processes)),
-            ];
-            #[expect(unsafe_code, reason = "aya has no batch lookup")]
-            // SAFETY: `keys` and `values` have room for a batch of this map's, and `position` is
-            // the size of a hash map's batch token.
-            let more = unsafe { bpf(LOOKUP_BATCH, &mut attributes) }.is_ok();
-            let count = bytemuck::cast::<u64, [u32; 2]>(attributes[4])[0] as usize;
-            kept.extend(
-                values.iter().take(count).filter(|entry| entry.reading.key.pid != 0 && keep(entry)),
-            );
-            if !more {
-                return kept;
-            }
-            resume = &raw const position as u64;
-        }
+        let mut kept = Vec::new();
+        in_batches(LOOKUP_BATCH, &self.processes, |key: &Key, entry| {
+            kept.extend((key.pid != 0 && keep(entry)).then_some(*entry));
+        });
+        kept
     }
 
     /// The CPU time of a process that has exited, if the probes have had a second look at it.
@@ -156,32 +139,24 @@ impl Probes {
         let _ = self.processes.remove(&Plain(key));
     }
 
-    /// The sums of processes that the ring had no room for. They only rise, until they are taken.
-    pub fn overflow(&self) -> Vec<(Origin, Overflow)> {
-        self.overflow
-            .iter()
-            .take(MAX_WALK)
-            .flatten()
-            .map(|(origin, sum)| (origin.0, sum.0))
-            .collect()
+    /// The sums of processes that the ring had no room for. They only rise, until they are removed.
+    pub fn overflow(&mut self, remove: bool) -> Vec<(Origin, Overflow)> {
+        let (command, mut sums) =
+            (if remove { LOOKUP_AND_DELETE_BATCH } else { LOOKUP_BATCH }, Vec::new());
+        in_batches(command, &self.overflow, |origin, sum| sums.push((*origin, *sum)));
+        if remove {
+            let _ = self.add_catch_all();
+        }
+        sums
     }
 
-    /// Removes a sum and returns its last value, in one step.
-    pub fn take_overflow(&mut self, origin: &Origin) -> Option<Overflow> {
-        let mut sum = Overflow::default();
-        let mut attributes = [
-            pair(fd_of(&self.overflow), 0),
-            std::ptr::from_ref(origin) as u64,
-            &raw mut sum as u64,
-            0,
-        ];
-        #[expect(unsafe_code, reason = "aya has no lookup-and-delete for hash maps")]
-        // SAFETY: `origin` and `sum` are this map's key and value.
-        let found = unsafe { bpf(LOOKUP_AND_DELETE, &mut attributes) }.is_ok();
-        found.then_some(sum)
+    /// The sum for any origin that finds the map full.
+    pub(super) fn add_catch_all(&mut self) -> Result<()> {
+        const ONLY_IF_NEW: u64 = 1;
+        Ok(self.overflow.insert(
+            Plain(Origin::default()),
+            Plain(Overflow::default()),
+            ONLY_IF_NEW,
+        )?)
     }
-}
-
-fn fd_of<K: aya::Pod, V>(map: &impl IterableMap<K, V>) -> u32 {
-    map.map().fd().as_fd().as_raw_fd() as u32
 }

@@ -6,7 +6,7 @@ use crate::{
     model::{Event, SECOND_NS},
     source::clock,
 };
-use observer_common::{Entry, Origin, StoredCommand};
+use observer_common::Entry;
 
 /// A probe counts a loss just before it leaves something in a map, so keep looking for this long.
 const QUIET_NS: u64 = 3 * SECOND_NS;
@@ -48,23 +48,16 @@ impl OverflowCollector {
             events = collect_entries(probes, now_ns);
             // A sum is removed only while no probe is adding to it.
             let is_quiet = now_ns >= lost_ns + QUIET_NS;
-            for (origin, sum) in probes.overflow() {
-                let may_remove = is_quiet && origin != Origin::default();
-                let last = may_remove.then(|| probes.take_overflow(&origin)).flatten();
-                let (sum, is_removed) = (last.unwrap_or(sum), last.is_some());
-                events.push(Event::Overflow { origin, sum, is_removed });
-            }
+            let sums = probes.overflow(is_quiet).into_iter();
+            events.extend(sums.map(|(origin, sum)| Event::Overflow {
+                origin,
+                sum,
+                is_removed: is_quiet,
+            }));
             self.lost_ns.take_if(|_| is_quiet);
         }
         // Last, so that every context that has been mentioned is defined.
-        events.extend(probes.take_commands().iter().filter_map(
-            |StoredCommand { command, text }| {
-                Some(Event::Exec {
-                    command: *command,
-                    line: super::record::command_line(command, text)?,
-                })
-            },
-        ));
+        events.extend(probes.take_commands());
         events
     }
 

@@ -17,8 +17,8 @@ pub fn privilege() -> Result<()> {
     let needed = CapabilitySet::BPF | CapabilitySet::PERFMON;
     if !held.contains(needed) && !held.contains(CapabilitySet::SYS_ADMIN) {
         bail!(
-            "loading the probes needs privilege: run observer as root (with sudo), \
-             or give it CAP_BPF and CAP_PERFMON"
+            "loading the probes needs CAP_BPF and CAP_PERFMON: run observer as root (with sudo), \
+             or grant them to its container or unit"
         );
     }
     if !in_host_namespace("user", 0xefff_fffd) {
@@ -40,12 +40,19 @@ pub fn pid_namespace() -> Result<()> {
     Ok(())
 }
 
-pub fn lockdown() -> Result<()> {
-    let mode = fs::read_to_string("/sys/kernel/security/lockdown").unwrap_or_default();
+pub const LOCKDOWN_PATH: &str = "/sys/kernel/security/lockdown";
+
+/// Says whether it could tell.
+pub fn lockdown() -> Result<bool> {
+    let Ok(mode) = fs::read_to_string(LOCKDOWN_PATH) else {
+        // Where the folder is mounted and has no such file, the kernel has no lockdown.
+        let modules = fs::read_to_string("/sys/kernel/security/lsm");
+        return Ok(modules.is_ok_and(|modules| !modules.contains("lockdown")));
+    };
     if mode.contains("[confidentiality]") {
         bail!("kernel lockdown forbids probes to read kernel memory: boot with lockdown=integrity");
     }
-    Ok(())
+    Ok(true)
 }
 
 pub fn btf() -> Result<Vec<u8>> {
@@ -68,5 +75,5 @@ pub fn procfs(paths: &Paths) -> Result<()> {
 pub fn check() -> Result<()> {
     privilege()?;
     pid_namespace()?;
-    lockdown()
+    lockdown().map(drop)
 }

@@ -1,65 +1,10 @@
 //! What the observer costs.
 
 use crate::{cpu_seconds, median, metered, rival::Rival};
-use observer_tests::{bpf::Kind, *};
+use observer_tests::*;
 use std::time::Instant;
 
 const GZIP: &[&str] = &["Accept-Encoding: gzip"];
-const STORM: usize = 20_000;
-
-/// Seconds and runs of each probe so far. The sweep runs on the daemon's own time.
-fn probe_times(daemon: &Daemon) -> Vec<(String, f64)> {
-    let programs = daemon.bpf_objects().into_iter().filter(|object| object.kind == Kind::Program);
-    let times = programs.map(|program| (program.name(), program.figure("run_time_ns") / 1e9));
-    times.filter(|(name, _)| name != "sweep").collect()
-}
-
-pub fn storm() {
-    let steps = format!("spawn {STORM} 16 /bin/true");
-    let (mut alone, mut observed, mut shares) = (Vec::new(), Vec::new(), Vec::new());
-    for round in 1..=3 {
-        let sandbox = Sandbox::new();
-        let unit = sandbox.unit("storm.service");
-        alone.push(Running::run(&mut unit.workload("spawner", &steps)).cpu());
-
-        let (daemon, meter) = metered(&sandbox, "");
-        let (_timing, before) = (bpf::time_programs(), cpu_seconds(&meter));
-        let storm = Running::run(&mut unit.workload("spawner", &steps)).cpu();
-        sleep(0.3);
-        assert_eq!(daemon.scrape().exits(&[("cmd", "true")]), STORM);
-        let (own, probes) = (cpu_seconds(&meter) - before, probe_times(&daemon));
-        let in_probes: f64 = probes.iter().map(|(_, seconds)| seconds).sum();
-        let each = |seconds: f64| seconds * 1e6 / STORM as f64;
-        println!(
-            "round {round}: {:.0} µs a process; daemon {:.2} µs, probes {:.2} µs ({})",
-            each(storm),
-            each(own),
-            each(in_probes),
-            probes
-                .iter()
-                .map(|(name, seconds)| format!("{name} {:.2}", each(*seconds)))
-                .collect::<Vec<_>>()
-                .join(", "),
-        );
-        observed.push(storm);
-        shares.push((own + in_probes) / storm);
-        if round == 3 {
-            let maps = daemon.bpf_objects().into_iter().filter(|object| object.kind == Kind::Map);
-            println!(
-                "memory after a storm: {:.1} MiB resident, {:.1} MiB at its peak; {:.1} MiB in maps",
-                daemon.resident_mib(),
-                status_mib(daemon.pid(), "VmHWM"),
-                maps.map(|map| map.figure("memlock")).sum::<f64>() / f64::from(1 << 20),
-            );
-        }
-    }
-    println!("probes and daemon: {:.2}% of the storm's CPU", median(shares) * 100.0);
-    println!(
-        "the storm's own CPU: {:.2} s alone, {:.2} s observed",
-        median(alone),
-        median(observed)
-    );
-}
 
 pub fn idle() {
     const SCRAPES: u32 = 4;

@@ -7,6 +7,7 @@ mod cost;
 mod history;
 mod incidents;
 mod plot;
+mod releases;
 mod rival;
 mod soak;
 
@@ -15,7 +16,8 @@ use observer_tests::{Cgroup, Daemon, Sandbox};
 fn main() {
     let args: Vec<String> = std::env::args().skip(1).collect();
     match args.iter().map(String::as_str).collect::<Vec<_>>()[..] {
-        ["storm"] => cost::storm(),
+        ["storm"] => releases::storm(),
+        ["sweep"] => releases::sweep(),
         ["idle"] => cost::idle(),
         ["start"] => cost::start(),
         ["scale"] => cost::scale(),

@@ -51,6 +51,23 @@ fn threads(count: usize, work: impl Fn() + Clone + Send + 'static) -> Vec<thread
     (0..count).map(start).collect()
 }
 
+/// One of Rust's own has four mappings, and a process may have only 65,530.
+fn start_idle_thread() {
+    extern "C" fn idle(_: *mut libc::c_void) -> *mut libc::c_void {
+        loop {
+            // SAFETY: only waits.
+            unsafe { libc::pause() };
+        }
+    }
+    // SAFETY: the attributes are set up before they are used, and the thread shares nothing.
+    unsafe {
+        let (mut attributes, mut thread) = (std::mem::zeroed(), 0);
+        libc::pthread_attr_init(&mut attributes);
+        libc::pthread_attr_setstacksize(&mut attributes, 128 << 10);
+        assert_eq!(libc::pthread_create(&mut thread, &attributes, idle, std::ptr::null_mut()), 0);
+    }
+}
+
 fn join(threads: Vec<thread::JoinHandle<()>>) {
     threads.into_iter().for_each(|thread| thread.join().unwrap());
 }
@@ -147,11 +164,7 @@ fn take(mut steps: Steps) {
             }
             "zombies" => zombies(next(rest)),
             "idle-children" => idle_children(next(rest)),
-            "idle-threads" => drop(threads(next(rest), || {
-                loop {
-                    thread::park()
-                }
-            })),
+            "idle-threads" => (0..next(rest)).for_each(|_: usize| start_idle_thread()),
             "burn-in-threads" => {
                 let (count, seconds) = (next(rest), next(rest));
                 join(threads(count, move || burn(seconds)));

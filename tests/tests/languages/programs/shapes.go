@@ -13,8 +13,10 @@ var sink int
 var kept [][]byte
 var shapes = map[string]func(){"split": split, "allocate": allocate, "clock": clock, "grow": grow}
 
+// It has a loop, since an emulator interrupts only at branches.
 func mix(sum, n int) int {
-	return (sum*31 + n) % 1000003 // inlined
+	for i := 0; i < 2; i++ { sum = (sum*31 + n) % 1000003 } // inlined
+	return sum
 }
 
 //go:noinline
@@ -69,6 +71,9 @@ func grow() {
 
 func main() {
 	seconds, _ := strconv.ParseFloat(os.Args[2], 64)
+	if stretch, err := strconv.ParseFloat(os.Getenv("OBSERVER_TEST_STRETCH"), 64); err == nil {
+		seconds *= stretch
+	}
 	file, _ := os.Create("own.pb.gz")
 	pprof.StartCPUProfile(file)
 	for start := time.Now(); time.Since(start).Seconds() < seconds; {

@@ -11,7 +11,7 @@ import time
 import zlib
 from collections.abc import Callable, Iterator
 
-SECONDS = float(sys.argv[2])
+SECONDS = float(sys.argv[2]) * float(os.environ.get("OBSERVER_TEST_STRETCH", "1"))
 
 
 def repeat(work: Callable[[], object], seconds: float = SECONDS) -> None:

@@ -175,7 +175,7 @@ OWN_FRAME void fork_many(void) {
 #define SHAPE(name) if (!strcmp(argv[1], #name)) return name(), 0;
 
 int main(int argc, char **argv) {
-    us = atol(argv[2]) * 1000;
+    us = atol(argv[2]) * 1000 * atol(getenv("OBSERVER_TEST_STRETCH") ?: "1");
     args = argv + 3;
     SHAPE(burn) SHAPE(in_signal) SHAPE(in_vfork) SHAPE(in_vdso) SHAPE(in_resolver) SHAPE(in_thread)
     SHAPE(under_buffer) SHAPE(too_deep) SHAPE(fork_and_exec) SHAPE(in_library)

@@ -12,6 +12,6 @@ OWN_FRAME void work(long us) {
 
 int main(int argc, char **argv) {
     /* Runs of one length could keep step with the sampler. */
-    long us = atol(argv[argc - 1]);
+    long us = atol(argv[argc - 1]) * atol(getenv("OBSERVER_TEST_STRETCH") ?: "1");
     work(us * (80 + getpid() * 17L % 41) / 100);
 }

@@ -6,7 +6,7 @@ def cpu_time = Process.clock_gettime(Process::CLOCK_THREAD_CPUTIME_ID)
 
 # Yields until this thread has used that much more CPU time.
 def for_seconds(seconds)
-  stop = cpu_time + seconds
+  stop = cpu_time + seconds * Float(ENV.fetch("OBSERVER_TEST_STRETCH", 1))
   yield while cpu_time < stop
 end
 

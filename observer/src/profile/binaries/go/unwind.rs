@@ -23,6 +23,8 @@ enum Kind {
     /// It goes there on behalf of its caller, which has no frame yet.
     GrowsStack,
     MovesSp,
+    /// On arm64, the runtime has put the link register on the stack to make room for a call to it.
+    BorrowsLink,
 }
 
 pub struct Unwind {
@@ -37,7 +39,9 @@ pub struct Unwind {
 impl Unwind {
     pub fn new(name: &str, flags: u8, size: u32) -> Self {
         let in_runtime = name.strip_prefix("runtime.").unwrap_or_default();
+        let interrupts = matches!(in_runtime, "asyncPreempt" | "sigpanic" | "sigpanic0");
         let kind = match in_runtime {
+            _ if interrupts && !RETURN_IS_PUSHED => Kind::BorrowsLink,
             _ if flags & WRITES_SP == 0 => Kind::Ordinary,
             // It fakes a frame that leads back to the Go code which called C.
             "cgocallback" => Kind::Ordinary,
@@ -49,7 +53,13 @@ impl Unwind {
         let below = i64::from(size);
         let (kind, rule) = match (in_runtime, size) {
             ("sigtramp", _) if RETURN_IS_PUSHED => (Kind::Ordinary, Rule::signal(below + 8)),
-            _ if flags & TOP_FRAME != 0 || name.starts_with("_rt0_") => {
+            ("sigreturn" | "sigreturn__sigaction", _) if RETURN_IS_PUSHED => {
+                (Kind::Ordinary, Rule::signal(0))
+            }
+            // On arm64 `sigtramp` returns to the vDSO, which has the rule.
+            _ if flags & TOP_FRAME != 0 && in_runtime != "sigtramp"
+                || name.starts_with("_rt0_") =>
+            {
                 (Kind::Ordinary, Rule::root())
             }
             (_, 0) if RETURN_IS_PUSHED => (kind, Rule::plain(SP, 8, [(RETURN, -8)])),
@@ -57,8 +67,10 @@ impl Unwind {
             (_, 0) => (kind, Rule::plain(SP, 0, [])),
             _ => (kind, Rule::plain(SP, below, [(RETURN, -below), (FP, -below - 8)])),
         };
-        let is_injected = rule.is_signal
-            || matches!(in_runtime, "asyncPreempt" | "sigpanic" | "sigpanic0" | "cgocallback");
+        // On arm64 its caller has put nothing on the stack yet, as if it had been interrupted.
+        let precedes_frame = kind == Kind::GrowsStack && !RETURN_IS_PUSHED;
+        let is_injected =
+            rule.is_signal || interrupts || in_runtime == "cgocallback" || precedes_frame;
         Self { kind, size: size.into(), rule, is_injected }
     }
 
@@ -75,16 +87,28 @@ impl Unwind {
             Kind::LeavesGoroutine if has_left => Caller::None,
             Kind::GrowsStack if has_left && goroutine.sp == 0 => Caller::None,
             Kind::GrowsStack if has_left => {
-                Caller::At(registers.returned(goroutine.pc, goroutine.sp))
+                let mut caller = *registers;
+                caller.set(RETURN, goroutine.link);
+                Caller::At(caller.returned(goroutine.pc, goroutine.sp))
             }
             Kind::VisitsThreadStack if has_left => match (self.size, goroutine.sp) {
-                // It was on the thread's stack already.
-                (1.., _) if !goroutine.holds(registers.fp()) => by_frame_pointer(),
+                // It was on the thread's stack already. Older releases for arm64 clear the frame
+                // pointer as they go there.
+                (1.., _) if registers.fp() != 0 && !goroutine.holds(registers.fp()) => {
+                    by_frame_pointer()
+                }
                 (1.., 0) => by_frame_pointer(),
                 (0, 0) => Caller::Unknown,
                 (_, sp) => from(sp),
             },
             Kind::MovesSp if self.size > 0 => by_frame_pointer(),
+            Kind::BorrowsLink => match self.rule.caller(registers, tick.stack) {
+                Caller::At(mut caller) => {
+                    caller.set(RETURN, tick.stack.word(caller.sp(), 8).unwrap_or(0));
+                    Caller::At(caller.returned(caller.pc(), caller.sp().wrapping_add(16)))
+                }
+                other => other,
+            },
             _ => self.rule.caller(registers, tick.stack),
         }
     }

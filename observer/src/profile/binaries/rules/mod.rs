@@ -28,7 +28,11 @@ trait Table: Send {
 
 /// The rules of one binary. The first table that knows a function is taken.
 #[derive(Default)]
-pub struct Rules(Vec<Box<dyn Table>>);
+pub struct Rules {
+    tables: Vec<Box<dyn Table>>,
+    /// Code that returns from a signal handler, and that no table covers.
+    signal_return: Range<u64>,
+}
 
 impl Rules {
     /// `debug` is its separate debug file. Code in `skipped` has rules from elsewhere.
@@ -48,19 +52,20 @@ impl Rules {
         let covered =
             tables.iter().map(Cfi::code_len).fold(skipped.end - skipped.start, u64::saturating_add);
         let tables = tables.into_iter().map(|table| Box::new(table) as Box<dyn Table>);
-        Self(tables.chain(infer(elf, covered)).collect())
+        let tables = tables.chain(infer(elf, covered)).collect();
+        Self { tables, signal_return: find_signal_return(elf).unwrap_or_default() }
     }
 
     pub fn size(&self) -> usize {
-        self.0.iter().map(|table| table.size()).sum()
+        self.tables.iter().map(|table| table.size()).sum()
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.tables.is_empty()
     }
 
     fn find(&self, address: u64) -> Option<(&dyn Table, Range<u64>)> {
-        self.0.iter().find_map(|table| Some((&**table, table.function(address)?)))
+        self.tables.iter().find_map(|table| Some((&**table, table.function(address)?)))
     }
 
     pub fn function(&self, address: u64) -> Option<Range<u64>> {
@@ -73,14 +78,29 @@ impl Rules {
 
     pub fn rule(&self, address: u64) -> Option<Rule> {
         let Some((table, function)) = self.find(address) else {
+            if self.signal_return.contains(&address) {
+                return Some(Rule::signal(0));
+            }
             // No call is in the padding before a function. `makecontext` plants such a return address.
             self.function(address.checked_add(1)?)?;
-            return (1..16)
+            return (1..64)
                 .find_map(|back| self.function(address.checked_sub(back)?))
                 .map(|_| Rule::root());
         };
         Some(Rule { function, ..table.rule(address)? })
     }
+}
+
+/// On arm64 it is in the vDSO or in musl. It counts from the instruction before, as a call would,
+/// to the one after, where a thread is while the kernel does the returning.
+fn find_signal_return(elf: &Elf) -> Option<Range<u64>> {
+    /// `mov x8, #SYS_rt_sigreturn; svc #0`
+    const CODE: [u8; 8] = [0x68, 0x11, 0x80, 0xd2, 1, 0, 0, 0xd4];
+    elf.find_section(".text")
+        .filter(|text| cfg!(target_arch = "aarch64") && text.size < 1 << 20)?;
+    let (address, text) = elf.section(".text")?;
+    let start = address.checked_add(text.windows(8).position(|code| code == CODE)? as u64)?;
+    Some(start.checked_sub(4)?..start.checked_add(12)?)
 }
 
 /// For a binary whose tables cover only `covered` bytes, if that is under half of its code.

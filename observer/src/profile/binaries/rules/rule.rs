@@ -1,7 +1,9 @@
 //! What holds at one instruction, and how to apply it.
 
 use crate::profile::{
-    binaries::registers::{IN_SIGNAL_CONTEXT, OF_32_BIT, RETURN, RETURN_IS_PUSHED, Registers, SP},
+    binaries::registers::{
+        FP, IN_SIGNAL_CONTEXT, OF_32_BIT, PC, RETURN, RETURN_IS_PUSHED, Registers, SP,
+    },
     sampler::StackMemory,
 };
 use gimli::{
@@ -24,6 +26,7 @@ pub struct Rule {
     pub function: Range<u64>,
 }
 
+#[cfg_attr(target_arch = "aarch64", expect(clippy::large_enum_variant, reason = "none is kept"))]
 pub enum Caller {
     At(Registers),
     /// This function is where the thread began.
@@ -61,9 +64,24 @@ impl Rule {
         size_of_val(&*self.registers) + self.expressions.len()
     }
 
+    fn of(&self, register: u16) -> Option<&RegisterRule<usize>> {
+        self.registers.iter().find(|(it, _)| *it == register).map(|(_, rule)| rule)
+    }
+
+    /// The stack pointer of a function that keeps a frame pointer, which points at its caller's.
+    pub fn sp_by_frame_pointer(&self, fp: u64) -> Option<u64> {
+        match (&self.frame, self.of(FP)?) {
+            (
+                CfaRule::RegisterAndOffset { register: Register(SP), offset },
+                RegisterRule::Offset(at),
+            ) => Some(fp.wrapping_sub(*at as u64).wrapping_sub(*offset as u64)),
+            _ => None,
+        }
+    }
+
     pub fn caller(&self, registers: &Registers, stack: &StackMemory) -> Caller {
-        match self.registers.iter().find(|(register, _)| *register == RETURN) {
-            Some((_, RegisterRule::Undefined)) => Caller::None,
+        match self.of(RETURN) {
+            Some(RegisterRule::Undefined) => Caller::None,
             None if RETURN_IS_PUSHED => Caller::None,
             _ => self.restore(registers, stack).map_or(Caller::Unknown, Caller::At),
         }
@@ -79,7 +97,9 @@ impl Rule {
         let evaluate = |code| self.evaluate(code, Some(frame), registers, stack);
         let read = |address| stack.word(address, registers.word_len);
         let mut caller = *registers;
-        caller.set(SP, frame);
+        // The rules of glibc's lazy binder for arm64 leave out the two words that a stub has pushed.
+        let is_binder = !RETURN_IS_PUSHED && self.of(RETURN) == Some(&RegisterRule::Offset(8));
+        caller.set(SP, frame.wrapping_add(if is_binder { 16 } else { 0 }));
         for (register, rule) in &self.registers {
             let value = match rule {
                 RegisterRule::SameValue => continue,
@@ -98,7 +118,8 @@ impl Rule {
             };
             caller.set(*register, value.or(unknown)?);
         }
-        Some(caller.returned(caller.get(RETURN)?, caller.sp()))
+        let address = caller.get(if self.of(PC).is_some() { PC } else { RETURN })?;
+        Some(caller.returned(address, caller.sp()))
     }
 
     fn evaluate(

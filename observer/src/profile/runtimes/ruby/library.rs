@@ -8,7 +8,7 @@ use std::ops::Range;
 /// Bytes of a binary's variables that are searched for the table of IDs.
 const DATA_MAX: u64 = 16 << 20;
 
-/// In glibc and musl alike.
+/// From the thread pointer. On arm64 this holds for glibc only.
 const TLS_VECTOR: u32 = if cfg!(target_arch = "x86_64") { 8 } else { 0 };
 
 #[derive(Clone, PartialEq)]
@@ -88,9 +88,26 @@ impl Library {
 }
 
 impl Collector {
-    /// Reads it from the x86_64 code of `rb_during_gc`, which does nothing but test that flag:
-    /// `mov HEAP(%rax),%rax; movzbl FLAGS(%rax),%eax; shr $BIT,%al`.
+    /// Reads it from the code of `rb_during_gc`, which does nothing but test that flag.
     fn decode(code: &[u8]) -> Option<Self> {
+        if cfg!(target_arch = "x86_64") { Self::of_x86_64(code) } else { Self::of_arm64(code) }
+    }
+
+    /// `ldr x0,[x0,#HEAP]; ldr x0,[x0,#FLAGS]; ubfx w0,w0,#BIT,#1`, with loads of any width.
+    fn of_arm64(code: &[u8]) -> Option<Self> {
+        let offset = |load: u32| {
+            (load & 0x3fc0_03ff == 0x3940_0000).then_some((load >> 10 & 0xfff) << (load >> 30))
+        };
+        code.as_chunks().0.array_windows().find_map(|words| {
+            let [heap, flags, extract] = words.map(u32::from_le_bytes);
+            let bit = extract >> 16 & 31;
+            (extract & 0x7fa0_83ff == 0x5300_0000 && extract >> 10 & 31 == bit).then_some(())?;
+            Some(Self { vm_heap: offset(heap)?, heap_flags: offset(flags)?, mask: 1 << bit })
+        })
+    }
+
+    /// `mov HEAP(%rax),%rax; movzbl FLAGS(%rax),%eax; shr $BIT,%al`.
+    fn of_x86_64(code: &[u8]) -> Option<Self> {
         code.windows(14).find_map(|code| match *code {
             [
                 0x48,
