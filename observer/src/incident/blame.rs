@@ -56,15 +56,19 @@ fn elapsed_ns(moments: &[Arc<Moment>]) -> u64 {
     moments.iter().map(|moment| moment.elapsed_ns).sum()
 }
 
-/// The rate of a command that used these amounts in these times. One that set to work within them,
-/// as judged by its rate `now`, is measured from then on.
+/// In which of these times a command set to work, as judged by its amounts and its rate `now`.
+fn first_at_work(uses: &[(f64, u64)], now: f64) -> Option<usize> {
+    uses.iter().position(|(amount, ns)| amount / seconds(*ns) >= now / 10.0)
+}
+
+/// The rate of a command that used these amounts in these times, from when it set to work.
 fn habit(uses: &[(f64, u64)], now: f64) -> f64 {
     let length_ns = |uses: &[(f64, u64)]| uses.iter().map(|(_, ns)| ns).sum::<u64>();
     let rate = |part: &[(f64, u64)]| {
         let over_ns = length_ns(part).max(length_ns(uses).min(STEADY_NS)).max(1);
         part.iter().map(|(amount, _)| amount).sum::<f64>() / seconds(over_ns)
     };
-    match uses.iter().position(|(amount, ns)| amount / seconds(*ns) >= now / 10.0) {
+    match first_at_work(uses, now) {
         // It may have been at work for only the end of its first interval.
         Some(first) => rate(&uses[first..]).max(rate(&uses[first + 1..])),
         None => rate(uses),
@@ -122,9 +126,8 @@ impl Case<'_> {
         let (earlier, later) = self.before.split_at(ended_by(self.before, end_ns).len());
         let too_old = ended_by(earlier, end_ns.saturating_sub(BASELINE_NS)).len();
         let baseline = &earlier[too_old.min(earlier.len().saturating_sub(1))..];
-        // With no lead-up, the interval in which the cause may have begun is part of the baseline.
-        let (lead_up, mixed) =
-            if lead_up_ns == 0 { (&[][..], later.first()) } else { (later, None) };
+        // `mixed` is the interval in which the cause may have begun.
+        let (lead_up, mixed) = (if lead_up_ns == 0 { &[] } else { later }, later.first());
 
         let rise_of = |(labels, amount): (Arc<Labels>, u64)| {
             let weighed_ns = self.evidence.weighed_ns + elapsed_ns(lead_up);
@@ -135,15 +138,18 @@ impl Case<'_> {
                 let rest = used(moment) - during * seconds(doubtful_ns);
                 (rest.max(0.0), moment.elapsed_ns - doubtful_ns)
             });
-            let uses = baseline.iter().map(|it| (used(it), it.elapsed_ns)).chain(unmixed);
-            let uses: Vec<_> = uses.filter(|(_, ns)| *ns > 0).collect();
+            let uses = baseline.iter().map(|it| (used(it), it.elapsed_ns));
+            let mut uses: Vec<_> = uses.filter(|(_, ns)| *ns > 0).collect();
+            // A lead-up is no part of the baseline, unless that has no whole interval of its work.
+            let has_just_begun =
+                first_at_work(&uses, during).is_some_and(|at| at + 1 == uses.len());
+            uses.extend(unmixed.filter(|(_, ns)| *ns > 0 && (lead_up_ns == 0 || has_just_begun)));
             Rise { before: habit(&uses, during), during, labels }
         };
         let mut rises: Vec<Rise> = self.candidates(lead_up).into_iter().map(rise_of).collect();
         // With no time to compare with, nothing has risen.
-        if baseline.is_empty()
-            && mixed.is_none_or(|it| it.until_ns.saturating_sub(it.elapsed_ns) >= end_ns)
-        {
+        let began_in_time = |it: &Arc<Moment>| it.until_ns.saturating_sub(it.elapsed_ns) < end_ns;
+        if baseline.is_empty() && !(lead_up_ns == 0 && mixed.is_some_and(began_in_time)) {
             rises.iter_mut().for_each(|rise| rise.before = rise.during);
         }
         rises

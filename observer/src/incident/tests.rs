@@ -28,6 +28,10 @@ fn busy(name: &'static str, cores: f64, stall: f64) -> Load {
     Load { name, cores, stalls: [stall, 0.0, 0.0], ..Load::default() }
 }
 
+fn disk(name: &'static str, written_mib: u64, stall: f64) -> Load {
+    Load { name, written_mib, stalls: [0.0, 0.0, stall], ..Load::default() }
+}
+
 #[derive(Default)]
 struct Host {
     detector: Detector,
@@ -183,12 +187,6 @@ fn a_quota_blames_no_neighbour_and_hides_no_later_hog() {
 
 #[test]
 fn a_writer_is_found_though_its_pressure_comes_with_the_flush() {
-    let disk = |name, written_mib, stall| Load {
-        name,
-        written_mib,
-        stalls: [0.0, 0.0, stall],
-        ..<_>::default()
-    };
     let mut host = Host::default();
     host.run(90, &[disk("db", 50, 0.0)]).run(3, &[disk("db", 50, 0.0), disk("dump", 900, 0.0)]);
     host.run(15, &[disk("db", 50, 0.0)]).run(10, &[disk("db", 40, 0.7)]);
@@ -199,6 +197,16 @@ fn a_writer_is_found_though_its_pressure_comes_with_the_flush() {
         let (mut host, waiting) = (Host::default(), [disk("db", 2, 0.1), disk("dump", 0, 0.8)]);
         host.run(calm, &[disk("db", 2, 0.0)]).run(1, &[disk("db", 2, 0.0), disk("dump", 20, 0.5)]);
         assert_eq!(host.run(6, &waiting).found(), [(Resource::Io, vec!["dump"])], "{calm}");
+    }
+}
+
+#[test]
+fn a_steady_writer_is_no_culprit_wherever_in_an_interval_it_began() {
+    for (idle, calm) in (0..40).flat_map(|idle| (12..40).map(move |calm| (idle, calm))) {
+        let (mut host, steady) = (Host::default(), disk("db", 2, 0.0));
+        host.run(idle, &[]).run(calm, &[steady]).run(1, &[steady, disk("dump", 30, 0.5)]);
+        host.run(6, &[disk("db", 2, 0.1), disk("dump", 0, 0.8)]);
+        assert_eq!(host.found(), [(Resource::Io, vec!["dump"])], "{idle} and {calm}");
     }
 }
 
