@@ -50,6 +50,8 @@ pub fn item<T, const N: usize>(items: &mut [T; N], index: usize) -> &mut T {
     unsafe { &mut *items.as_mut_ptr().byte_add(offset) }
 }
 
+/// Ask after each batch, and not before the first: a virtual CPU can be paused for longer than the
+/// limit, and that must not cost a short stack its frames.
 #[inline(always)]
 pub fn is_overdue() -> bool {
     scratch().is_none_or(|scratch| now_ns().wrapping_sub(scratch.sample.time_ns) > TIME_MAX_NS)

@@ -97,7 +97,7 @@ pub extern "C" fn walk_python(thread_pointer: u64) -> u32 {
     let (cpu, time_ns) = (sample.cpu, sample.time_ns);
     walk.chunk = Chunk { kind: part::INTERPRETED, pad: 0, len: 0, cpu, time_ns, address: 0 };
     for _ in 0..PYTHON_FRAMES_MAX / BATCH {
-        if is_overdue() || send_python_frames() == DONE {
+        if send_python_frames() == DONE || is_overdue() {
             break;
         }
     }

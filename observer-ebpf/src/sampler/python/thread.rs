@@ -36,7 +36,7 @@ pub extern "C" fn find_python_thread(runtime_state: u64, thread_pointer: u64) ->
     walk.interpreter = word(runtime_state, walk.probe.layout.runtime_interpreters);
     (walk.thread, walk.frame) = (word(walk.interpreter, walk.probe.layout.interpreter_threads), 0);
     for _ in 0..BATCH {
-        if is_overdue() || search_python_threads(thread_pointer) == DONE {
+        if search_python_threads(thread_pointer) == DONE || is_overdue() {
             break;
         }
     }

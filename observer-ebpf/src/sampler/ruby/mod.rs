@@ -129,7 +129,7 @@ pub extern "C" fn walk_ruby(stack_pointer: u64, thread_pointer: u64) -> u32 {
     }
     walk.era = memo::era(sample);
     for _ in 0..RUBY_FRAMES_MAX / BATCH {
-        if is_overdue() || send_ruby_frames() == DONE {
+        if send_ruby_frames() == DONE || is_overdue() {
             break;
         }
     }
