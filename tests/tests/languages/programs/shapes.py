@@ -56,13 +56,21 @@ class Cart(Base):
 
 
 def split() -> None:
+    """Three to one by the clock: the speed of a loop varies with its caller."""
     cart = Cart()
+    heavy_lead = 0.0
 
     def both() -> None:
+        nonlocal heavy_lead
         # A cycle of one length could fall in step with the samples.
         rounds = random.randrange(10_000, 40_000)
-        cart.heavy(rounds)
-        cart.light(rounds)
+        start = time.thread_time()
+        if heavy_lead <= 0:
+            cart.heavy(rounds)
+            heavy_lead += time.thread_time() - start
+        else:
+            cart.light(rounds)
+            heavy_lead -= 3 * (time.thread_time() - start)
 
     repeat(both)
 
