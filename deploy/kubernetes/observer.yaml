@@ -6,6 +6,18 @@ metadata:
   labels:
     pod-security.kubernetes.io/enforce: privileged
 ---
+# Source: observer/templates/serviceaccount.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: "observer"
+  namespace: "observer"
+  labels:
+    app.kubernetes.io/name: observer
+    app.kubernetes.io/instance: "observer"
+automountServiceAccountToken: false
+
+---
 # Source: observer/templates/configmap.yaml
 apiVersion: v1
 kind: ConfigMap
@@ -15,7 +27,7 @@ metadata:
   labels:
     app.kubernetes.io/name: observer
     app.kubernetes.io/instance: "observer"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 data:
   observer.toml: ""
 
@@ -29,7 +41,7 @@ metadata:
   labels:
     app.kubernetes.io/name: observer
     app.kubernetes.io/instance: "observer"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   selector:
     matchLabels:
@@ -49,6 +61,7 @@ spec:
     spec:
       # The sweep of running processes sees only its own pid namespace.
       hostPID: true
+      serviceAccountName: "observer"
       # Names come from the node's files, never from the API server.
       automountServiceAccountToken: false
       enableServiceLinks: false
@@ -58,7 +71,7 @@ spec:
       - operator: Exists
       containers:
         - name: observer
-          image: "localhost/observer:0.1.0"
+          image: "localhost/observer:0.2.0"
           imagePullPolicy: IfNotPresent
           args:
             - serve
@@ -125,11 +138,12 @@ spec:
         # For the pressure of each service.
         - name: cgroups
           hostPath: {path: /sys/fs/cgroup, type: Directory}
-        # The names of pods and containers are in the names of these folders' entries.
+        # The names of pods and containers are in the names of these folders' entries. Either
+        # gives most of them, so a node that lacks one must not keep the pod from starting.
         - name: pods
-          hostPath: {path: /var/log/pods, type: Directory}
+          hostPath: {path: "/var/log/pods", type: DirectoryOrCreate}
         - name: containers
-          hostPath: {path: /var/log/containers, type: Directory}
+          hostPath: {path: /var/log/containers, type: DirectoryOrCreate}
         # On the node, so that it outlives the pod.
         - name: history
           hostPath: {path: "/var/lib/observer-history", type: DirectoryOrCreate}

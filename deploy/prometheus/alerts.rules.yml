@@ -1,4 +1,5 @@
 # These need recording.rules.yml. The thresholds are starting points.
+# A description gives its report a fixed start, so that the line still works the next morning.
 groups:
   - name: observer.workloads
     rules:
@@ -15,7 +16,10 @@ groups:
           summary: >-
             {{ $labels.service_name }} on {{ $labels.instance }} starts
             {{ printf "%.0f" $value }} processes a second
-          description: The commands view of `observer top` shows which.
+          description: >-
+            To see which commands, and since when:
+            `observer report --connect {{ $labels.instance }}
+            --since @{{ query "time() - 1800" | first | value | printf "%.0f" }}`
 
       # The commands left out give their answer as an exit status.
       - alert: ObserverCommandFailing
@@ -33,7 +37,10 @@ groups:
             {{ $labels.cmd }}{{ with $labels.subcmd }} {{ . }}{{ end }} fails
             {{ humanizePercentage $value }} of the time in {{ $labels.service_name }} on
             {{ $labels.instance }}
-          description: "`observer events --failed` shows each failure with its status and parent."
+          description: >-
+            `observer events --failed` shows each failure with its parent. For the whole picture:
+            `observer report --connect {{ $labels.instance }}
+            --since @{{ query "time() - 1800" | first | value | printf "%.0f" }}`
 
       - alert: ObserverCommandOOMKilled
         expr: |
@@ -45,7 +52,9 @@ groups:
             {{ $labels.cmd }} in {{ $labels.service_name }} on {{ $labels.instance }} was killed
             for want of memory
           description: >-
-            Compare its observer_command_max_rss_bytes with observer_service_memory_limit_bytes.
+            To see the process, and what had grown:
+            `observer report --connect {{ $labels.instance }}
+            --since @{{ query "time() - 1800" | first | value | printf "%.0f" }}`
 
       - alert: ObserverServiceThrottled
         expr: rate(observer_service_cpu_throttled_seconds_total[5m]) > 0.25
@@ -55,7 +64,10 @@ groups:
           summary: >-
             {{ $labels.service_name }} on {{ $labels.instance }} is held back by its CPU limit for
             {{ printf "%.2f" $value }} s each second
-          description: Raise the limit, or find what has grown with `observer top`.
+          description: >-
+            Raise the limit, or find what has grown:
+            `observer report --connect {{ $labels.instance }}
+            --since @{{ query "time() - 1800" | first | value | printf "%.0f" }}`
 
       # It waits for longer than it runs, and not for its limit. The host's busiest service is left
       # out: it waits for its own threads.
@@ -73,7 +85,10 @@ groups:
           summary: >-
             {{ $labels.service_name }} on {{ $labels.instance }} waits for a CPU for
             {{ printf "%.2f" $value }} s each second
-          description: The waiting view of `observer top` shows who takes it.
+          description: >-
+            To see who takes it:
+            `observer report --connect {{ $labels.instance }}
+            --since @{{ query "time() - 1800" | first | value | printf "%.0f" }}`
 
       - alert: ObserverServiceMemoryNearLimit
         expr: observer_service_memory_worst_ratio > 0.9
@@ -83,7 +98,10 @@ groups:
           summary: >-
             {{ $labels.service_name }} on {{ $labels.instance }} uses
             {{ humanizePercentage $value }} of its memory limit
-          description: Cache that is easy to drop is not counted. Raise the limit before a kill.
+          description: >-
+            Idle cache is not counted. Raise the limit before a kill, or find what has grown:
+            `observer report --connect {{ $labels.instance }}
+            --since @{{ query "time() - 1800" | first | value | printf "%.0f" }}`
 
       - alert: ObserverHostPressure
         expr: |
@@ -98,7 +116,10 @@ groups:
           summary: >-
             Tasks on {{ $labels.instance }} wait for {{ $labels.resource }}
             {{ humanizePercentage $value }} of the time
-          description: "`observer top` shows which services use the host, and which wait."
+          description: >-
+            To see the cause, and who waits:
+            `observer report --connect {{ $labels.instance }}
+            --since @{{ query "time() - 1800" | first | value | printf "%.0f" }}`
 
       - alert: ObserverServicePressure
         expr: instance_service_resource:observer_service_pressure:ratio_rate5m > 0.25
@@ -108,7 +129,21 @@ groups:
           summary: >-
             {{ $labels.service_name }} on {{ $labels.instance }} is stalled on
             {{ $labels.resource }} {{ humanizePercentage $value }} of the time
-          description: The waiting view of `observer top` says why.
+          description: >-
+            To see why:
+            `observer report --connect {{ $labels.instance }}
+            --since @{{ query "time() - 1800" | first | value | printf "%.0f" }}`
+
+      # A kill for want of memory has its own alert.
+      - alert: ObserverIncident
+        expr: increase(observer_incidents_total{resource!="oom"}[10m]) > 0
+        labels: {severity: info}
+        annotations:
+          summary: An incident of {{ $labels.resource }} pressure has begun on {{ $labels.instance }}
+          description: >-
+            To see its culprit and its victims:
+            `observer report --connect {{ $labels.instance }}
+            --since @{{ query "time() - 1800" | first | value | printf "%.0f" }}`
 
   - name: observer.itself
     rules:

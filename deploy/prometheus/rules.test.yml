@@ -1,6 +1,7 @@
 # promtool test rules rules.test.yml
 #
 # Each case has what must fire beside near misses that must not. Samples are a minute apart.
+# The clock starts at 0, so a report may start before that.
 rule_files: [recording.rules.yml, alerts.rules.yml]
 group_eval_order: [observer.usage, observer.pressure, observer.workloads, observer.itself]
 
@@ -44,7 +45,9 @@ tests:
           - exp_labels: {severity: warning, instance: a, service_name: stormy}
             exp_annotations:
               summary: stormy on a starts 150 processes a second
-              description: The commands view of `observer top` shows which.
+              description: >-
+                To see which commands, and since when:
+                `observer report --connect a --since @6300`
       - {alertname: ObserverSpawnStorm, eval_time: 150m}
 
   - name: a failing command
@@ -74,7 +77,9 @@ tests:
           - exp_labels: {severity: warning, instance: a, service_name: s, cmd: git, subcmd: fetch}
             exp_annotations:
               summary: git fetch fails 75% of the time in s on a
-              description: "`observer events --failed` shows each failure with its status and parent."
+              description: >-
+                `observer events --failed` shows each failure with its parent. For the whole picture:
+                `observer report --connect a --since @-600`
 
   - name: one kill for want of memory
     interval: 1m
@@ -91,7 +96,8 @@ tests:
             exp_annotations:
               summary: ruby in s on a was killed for want of memory
               description: >-
-                Compare its observer_command_max_rss_bytes with observer_service_memory_limit_bytes.
+                To see the process, and what had grown:
+                `observer report --connect a --since @-1380`
       - {alertname: ObserverCommandOOMKilled, eval_time: 20m}
 
   - name: a throttled service and a starved one, beside the hog
@@ -121,14 +127,18 @@ tests:
           - exp_labels: {severity: warning, instance: a, service_name: victim}
             exp_annotations:
               summary: victim on a waits for a CPU for 0.80 s each second
-              description: The waiting view of `observer top` shows who takes it.
+              description: >-
+                To see who takes it:
+                `observer report --connect a --since @-300`
       - alertname: ObserverServiceThrottled
         eval_time: 25m
         exp_alerts:
           - exp_labels: {severity: warning, instance: a, service_name: capped}
             exp_annotations:
               summary: capped on a is held back by its CPU limit for 0.75 s each second
-              description: Raise the limit, or find what has grown with `observer top`.
+              description: >-
+                Raise the limit, or find what has grown:
+                `observer report --connect a --since @-300`
 
   - name: memory near its limit
     interval: 1m
@@ -143,7 +153,9 @@ tests:
           - exp_labels: {severity: warning, instance: a, service_name: full}
             exp_annotations:
               summary: full on a uses 95% of its memory limit
-              description: Cache that is easy to drop is not counted. Raise the limit before a kill.
+              description: >-
+                Idle cache is not counted. Raise the limit before a kill, or find what has grown:
+                `observer report --connect a --since @-600`
 
   - name: sustained pressure on a host
     interval: 1m
@@ -162,7 +174,9 @@ tests:
           - exp_labels: {severity: warning, instance: a, resource: memory}
             exp_annotations:
               summary: Tasks on a wait for memory 20% of the time
-              description: "`observer top` shows which services use the host, and which wait."
+              description: >-
+                To see the cause, and who waits:
+                `observer report --connect a --since @-600`
 
   - name: sustained pressure on a service, by cgroup
     interval: 1m
@@ -186,7 +200,27 @@ tests:
           - exp_labels: {severity: warning, instance: a, service_name: throttled, resource: cpu}
             exp_annotations:
               summary: throttled on a is stalled on cpu 50% of the time
-              description: The waiting view of `observer top` says why.
+              description: >-
+                To see why:
+                `observer report --connect a --since @-300`
+
+  - name: an incident
+    interval: 1m
+    input_series:
+      - {series: 'observer_incidents_total{instance="a", resource="io"}', values: 0x35 1x30}
+      - {series: 'observer_incidents_total{instance="a", resource="oom"}', values: 0x35 1x30}
+      - {series: 'observer_incidents_total{instance="long-ago", resource="cpu"}', values: 3x65}
+    alert_rule_test:
+      - alertname: ObserverIncident
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {severity: info, instance: a, resource: io}
+            exp_annotations:
+              summary: An incident of io pressure has begun on a
+              description: >-
+                To see its culprit and its victims:
+                `observer report --connect a --since @600`
+      - {alertname: ObserverIncident, eval_time: 50m}
 
   - name: lost events
     interval: 1m

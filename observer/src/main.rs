@@ -15,6 +15,7 @@ mod export;
 mod fuzz;
 mod history;
 mod http;
+mod import;
 mod incident;
 mod ledger;
 mod log;

@@ -52,10 +52,7 @@ pub struct SoakArgs {
 }
 
 pub fn run(sh: &Shell, args: &Args) -> Result<()> {
-    let exporter = tools::cached(sh, "process-exporter", |folder| {
-        tools::unpack_deb(sh, "prometheus-process-exporter", folder)
-    })?;
-    let exporter = exporter.join("usr/bin/prometheus-process-exporter");
+    let exporter = tools::exporter(sh, "process-exporter")?;
     tools::apt_install(sh, PACKAGES)?;
     let mut command = build(sh)?;
     command.insert(0, format!("OBSERVER_PROCESS_EXPORTER={}", exporter.display()));

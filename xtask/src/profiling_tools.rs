@@ -33,6 +33,9 @@ pub fn for_tests(sh: &Shell, binary: &str) -> Result<Vec<(String, PathBuf)>> {
             ])
         }
         "languages" => languages(sh),
+        "migration" => {
+            Ok(vec![("OBSERVER_NODE_EXPORTER".into(), tools::exporter(sh, "node-exporter")?)])
+        }
         "servers" => Ok(vec![("OBSERVER_TEST_SERVERS".into(), crate::servers::unpack(sh)?)]),
         "history" | "incidents" => {
             tools::apt_install(sh, &["chromium", "sqlite3", "tzdata"]).map(|()| Vec::new())

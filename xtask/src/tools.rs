@@ -130,6 +130,13 @@ pub fn prometheus(sh: &Shell) -> Result<PathBuf> {
     Ok(folder.join("usr/bin"))
 }
 
+/// One of Debian's exporters, such as `node-exporter`.
+pub fn exporter(sh: &Shell, name: &str) -> Result<PathBuf> {
+    let package = format!("prometheus-{name}");
+    let folder = cached(sh, name, |folder| unpack_deb(sh, &package, folder))?;
+    Ok(folder.join("usr/bin").join(package))
+}
+
 /// The named program cannot be installed here. A test that needs it is skipped.
 #[derive(Debug)]
 pub struct NeedsMicromamba(String);

@@ -19,6 +19,23 @@ extraArgs: []
 # true: a privileged container, for nodes whose security policy refuses that.
 privileged: false
 
+# Unless `privileged`. CRI-O's default profile may forbid bpf() and perf_event_open: there, use
+# Unconfined, or Localhost with a localhostProfile that allows them.
+seccompProfile:
+  type: RuntimeDefault
+
+# The pod gets no token. The account is for policies that admit pods by it.
+serviceAccount:
+  create: true
+  # If empty, that of the DaemonSet; or without `create`, the namespace's default account.
+  name: ""
+
+# true on OpenShift: lets the service account use the `privileged` SecurityContextConstraints.
+openshift: false
+
+# The kubelet's podLogsDir, whose folders have the names of pods.
+podLogsDir: /var/log/pods
+
 # true if any node has Linux 5.10, as with Amazon Linux 2 and Debian 11. It grants SYS_RESOURCE.
 linux510: false
 

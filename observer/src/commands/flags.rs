@@ -4,8 +4,10 @@ use crate::{
     config::{self, Config},
     engine, log,
     model::Invalid,
+    naming,
     profile::Reads,
     source::{Paths, probe, users},
+    text::durations,
 };
 use bytesize::ByteSize;
 use clap::{Args, ValueEnum};
@@ -39,8 +41,16 @@ impl Host {
         }
     }
 
-    /// The config in `--config`, or the default one.
+    /// The config in `--config`, or the default one. It logs the rules that cannot work.
     pub fn load_config(&self) -> Result<Config, Invalid> {
+        let config = self.read_config()?;
+        for mistake in naming::mistakes_in(&config) {
+            tracing::warn!("in the config, {mistake}");
+        }
+        Ok(config)
+    }
+
+    pub fn read_config(&self) -> Result<Config, Invalid> {
         let Some(path) = &self.config else { return Ok(Config::default()) };
         let (file, mut bytes) = (path.display().to_string(), Vec::new());
         File::open(path)
@@ -49,8 +59,7 @@ impl Host {
                 Invalid(format!("cannot read the config {file}: {error}. Check --config"))
             })?;
         let rootfs = self.rootfs.clone();
-        let uid_of = move |name: &str| Some(users::find(&rootfs, |user| user.name == name)?.uid);
-        Config::from_file(&file, bytes, uid_of)
+        Config::from_file(&file, bytes, move || users::all(&rootfs))
     }
 }
 
@@ -132,8 +141,8 @@ fn ring_size(text: &str) -> Result<u32, String> {
 /// A number of seconds, or a duration with its unit.
 pub fn duration(text: &str) -> Result<Duration, String> {
     let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    let parsed = seconds.or_else(|| humantime::parse_duration(text).ok());
-    parsed.ok_or_else(|| "give seconds, such as 0.5, or a duration, such as 20ms".to_owned())
+    let parsed = seconds.map_or_else(|| durations::parse(text), Ok);
+    parsed.map_err(|fault| fault.message("give seconds, such as 0.5, or a duration, such as 20ms"))
 }
 
 #[derive(Clone, Copy, ValueEnum)]

@@ -5,6 +5,7 @@ mod doctor;
 mod events;
 mod explain;
 mod flags;
+mod import;
 mod past;
 mod profile;
 mod reload;
@@ -51,6 +52,8 @@ enum Command {
     Explain(explain::Args),
     /// Check that this host can run the observer, and say how to mend what is wrong
     Doctor(doctor::Args),
+    /// Print the config that does what another tool's does: `import process-exporter FILE`
+    Import(import::Args),
     /// The process that takes profiles for `serve` and `profile`
     #[command(hide = true)]
     ProfileHelper,
@@ -82,6 +85,7 @@ pub fn run() -> Result<ExitCode> {
         Command::Profile(args) => return profile::run(&args),
         Command::Explain(args) => explain::run(&args)?,
         Command::Doctor(args) => return doctor::run(&args),
+        Command::Import(args) => import::run(&args)?,
         Command::ProfileHelper => crate::profile::run_helper()?,
         Command::Man => manual(&mut io::stdout().lock())?,
         Command::Completions { shell } => {

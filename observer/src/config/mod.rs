@@ -2,10 +2,14 @@
 
 mod parse;
 mod schema;
+mod selectors;
+mod service_name;
 mod sources;
 mod values;
 
 pub use parse::MAX_BYTES;
 pub use schema::*;
+pub use selectors::{Selectors, ServiceRule};
+pub use service_name::Part;
 pub use sources::Source;
 pub use values::FREQUENCY_MAX;

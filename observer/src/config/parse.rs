@@ -1,16 +1,25 @@
 //! Parses and checks a config, and words its errors.
 
-use super::{schema::Config, values::USERS};
+use super::{
+    schema::Config,
+    service_name::Part,
+    values::{USERS, Users},
+};
 use crate::{model::Invalid, text};
+use std::cell::LazyCell;
 
 pub const MAX_BYTES: u64 = 1 << 20;
 
+const IS_YAML: &str = "this is YAML, and --config takes TOML. Convert a config of \
+    process-exporter's with `observer import process-exporter FILE`; a web config goes to \
+    --web.config.file";
+
 impl Config {
-    /// Parses the bytes of `file`. `uid_of` looks up the names in `user = "…"`.
+    /// Parses the bytes of `file`. `users` is called only if a rule needs their names.
     pub fn from_file(
         file: &str,
         bytes: Vec<u8>,
-        uid_of: impl Fn(&str) -> Option<u32> + 'static,
+        users: impl FnOnce() -> Users + 'static,
     ) -> Result<Self, Invalid> {
         if bytes.len() as u64 > MAX_BYTES {
             let message = format!("{file} is over 1 MiB, too big for a config. Check --config");
@@ -21,8 +30,10 @@ impl Config {
             let line = before.split(|byte| *byte == b'\n').count();
             Invalid(format!("{file}:{line}: this is not UTF-8: save the file as UTF-8"))
         })?;
-        USERS.set(Box::new(uid_of));
-        Self::parse(&source).map_err(|Invalid(message)| Invalid(format!("{file}:{message}")))
+        USERS.set(LazyCell::new(Box::new(users)));
+        let parsed = Self::parse(&source);
+        USERS.set(LazyCell::new(Box::new(Vec::new)));
+        parsed.map_err(|Invalid(message)| Invalid(format!("{file}:{message}")))
     }
 
     /// An error starts with its line number.
@@ -35,19 +46,34 @@ impl Config {
             let (message, quoted) = (text::printable(message), text::printable(quoted.trim()));
             Invalid(format!("{}: {message}\n    {quoted}", line + 1))
         };
-        let config: Self = toml::from_str(&source).map_err(|error| {
+        let mut config: Self = toml::from_str(&source).map_err(|error| {
             let at = error.span().map_or(0, |span| span.start);
+            if looks_like_yaml(&source) {
+                return invalid(at, IS_YAML);
+            }
             invalid(at, &advise(error.message(), source.get(at..).unwrap_or_default()))
         })?;
         config.check().map_err(|(at, message)| invalid(at, &message))?;
+        config.resolve_names();
         Ok(config)
+    }
+
+    fn resolve_names(&mut self) {
+        self.services.iter_mut().for_each(|rule| rule.get_mut().resolve_name());
+        if self.service_rules().any(|rule| rule.name.parts.contains(&Part::User)) {
+            // Of two names for one uid, the first counts.
+            self.user_names = USERS.with_borrow(|users| {
+                users.iter().rev().map(|(name, uid)| (*uid, text::name(name))).collect()
+            });
+        }
     }
 
     /// What no single value can check. An error comes with its offset.
     fn check(&self) -> Result<(), (usize, String)> {
         if let Some(rule) = self.services.iter().find(|rule| rule.get_ref().selectors().are_empty())
         {
-            let cure = "add cmd, subcmd, user, k8s_namespace, cmdline, cgroup or k8s_pod";
+            let cure =
+                "add cmd, subcmd, comm, exe, user, k8s_namespace, cmdline, cgroup or k8s_pod";
             return Err((rule.span().start, format!("this rule would match everything: {cure}")));
         }
         if let Some(push) = &self.profile.push {
@@ -71,6 +97,15 @@ impl Config {
         }
         self.check_sources()
     }
+}
+
+/// Judges by the first line that is not a comment. YAML may also be written as JSON.
+fn looks_like_yaml(source: &str) -> bool {
+    let first = source.lines().map(str::trim).find(|it| !it.is_empty() && !it.starts_with('#'));
+    first.is_some_and(|line| {
+        let has_key = line.split_once(':').is_some_and(|(key, _)| !key.contains(['=', '[']));
+        has_key || ["---", "- ", "{", "%YAML"].iter().any(|start| line.starts_with(start))
+    })
 }
 
 fn may_hold_a_password(line: &str) -> bool {
@@ -167,6 +202,12 @@ mod tests {
                 3,
                 "both user",
             ),
+            ("[series]\nexpire_after = '15M'", 2, "minutes or months"),
+            ("# old\nprocess_names:\n  - comm: [a]", 2, "observer import process-exporter"),
+            ("---\nprocess_names: []", 1, "observer import process-exporter"),
+            ("[[service]]\nname = 'a:{{ .Comm }}'\ncmd = 'a'", 2, "observer import"),
+            ("[[service]]\nname = 'a'\nexe = []", 3, "list is empty"),
+            ("[[service]]\nname = 'a'\ncmdline_also = ['b', '(']", 3, "unclosed group"),
             ("[histogram.duration]\nbuckets = [2, 1]", 2, "rising order"),
         ] {
             let message = error(source);

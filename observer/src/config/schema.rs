@@ -1,16 +1,16 @@
 //! The tables and keys of the config, with their defaults.
 
+use super::selectors::{Details, DurationHistogram, PrepareHistogram, Selectors, ServiceRule};
 use super::sources::{Field, Label};
 use super::values::{
-    Basename, Buckets, EnvName, HeaderValue, Pattern, Url, User, at_least, duration, frequency,
-    history_age, history_interval, history_size, incident_time, nonempty, profile_memory,
-    profile_size, share,
+    EnvName, HeaderValue, Url, at_least, duration, frequency, history_age, history_interval,
+    history_size, incident_time, profile_memory, profile_size, share,
 };
 use crate::model::{Name, SeriesLimits, nanos};
 use bytesize::ByteSize;
 use regex::Regex;
 use serde::Deserialize;
-use std::{path::PathBuf, time::Duration};
+use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 use toml::Spanned;
 
 #[derive(Debug, Default, Deserialize)]
@@ -31,6 +31,9 @@ pub struct Config {
     pub history: History,
     pub incidents: Incidents,
     pub profile: Profile,
+    /// By uid. Empty unless a service's name has `${user}`.
+    #[serde(skip)]
+    pub user_names: BTreeMap<u32, Name>,
 }
 
 impl Config {
@@ -43,15 +46,32 @@ impl Config {
         names
     }
 
+    pub fn service_rules(&self) -> impl Iterator<Item = &ServiceRule> {
+        self.services.iter().map(Spanned::get_ref)
+    }
+
+    /// Those of the tables other than `[[service]]`, each with its table's name.
+    pub fn other_selectors(&self) -> impl Iterator<Item = (&'static str, Selectors<'_>)> {
+        let Histograms { duration, prepare } = &self.histogram;
+        (duration.iter().map(|it| ("[histogram.duration]", it.selectors())))
+            .chain(prepare.iter().map(|it| ("[histogram.prepare]", it.selectors())))
+            .chain(self.details.iter().map(|it| ("[details]", it.selectors())))
+    }
+
+    fn selectors(&self) -> impl Iterator<Item = Selectors<'_>> {
+        let others = self.other_selectors().map(|(_, selectors)| selectors);
+        self.service_rules().map(ServiceRule::selectors).chain(others)
+    }
+
     /// Every regex that is matched against command lines.
     pub fn cmdline_regexes(&self) -> impl Iterator<Item = &Regex> {
-        let Histograms { duration, prepare } = &self.histogram;
-        let selectors = (self.services.iter().map(|rule| rule.get_ref().selectors()))
-            .chain(duration.iter().map(DurationHistogram::selectors))
-            .chain(prepare.iter().map(PrepareHistogram::selectors))
-            .chain(self.details.iter().map(Details::selectors));
-        let patterns = selectors.filter_map(|selectors| Some(&selectors.cmdline?.0));
-        patterns.chain(self.sources().filter_map(|source| source.cmdline))
+        let of_sources = self.sources().filter_map(|source| source.cmdline);
+        self.selectors().flat_map(Selectors::cmdlines).chain(of_sources)
+    }
+
+    pub fn needs_exe(&self) -> bool {
+        self.selectors().any(|selectors| !selectors.exe.is_empty())
+            || self.service_rules().any(ServiceRule::needs_exe)
     }
 }
 
@@ -83,92 +103,6 @@ impl Default for Series {
 impl Series {
     pub fn limits(&self) -> SeriesLimits {
         SeriesLimits { max: self.max, expire_after_ns: nanos(self.expire_after) }
-    }
-}
-
-/// What a rule may ask of a process. All that are present must match.
-#[derive(Clone, Copy)]
-pub struct Selectors<'a> {
-    pub cmd: Option<&'a str>,
-    pub subcmd: Option<&'a str>,
-    pub uid: Option<u32>,
-    pub k8s_namespace: Option<&'a str>,
-    pub cmdline: Option<&'a Pattern>,
-    pub cgroup: Option<&'a Pattern>,
-    pub k8s_pod: Option<&'a Pattern>,
-}
-
-impl Selectors<'_> {
-    /// Whether any of them can tell two processes of one cgroup apart.
-    pub fn concern_the_process(&self) -> bool {
-        self.cmd.or(self.subcmd).is_some() || self.uid.is_some() || self.cmdline.is_some()
-    }
-
-    pub(super) fn are_empty(&self) -> bool {
-        !self.concern_the_process()
-            && self.k8s_namespace.is_none()
-            && self.cgroup.or(self.k8s_pod).is_none()
-    }
-}
-
-/// Declares a table that takes the selectors. `serde(flatten)` would accept unknown keys.
-macro_rules! with_selectors {
-    (pub struct $name:ident { $($own:tt)* }) => {
-        #[derive(Debug, Deserialize)]
-        #[serde(deny_unknown_fields)]
-        pub struct $name {
-            $($own)*
-            cmd: Option<Basename>,
-            subcmd: Option<String>,
-            user: Option<User>,
-            k8s_namespace: Option<String>,
-            cmdline: Option<Pattern>,
-            cgroup: Option<Pattern>,
-            k8s_pod: Option<Pattern>,
-        }
-
-        impl $name {
-            pub fn selectors(&self) -> Selectors<'_> {
-                Selectors {
-                    cmd: self.cmd.as_ref().map(|cmd| &*cmd.0),
-                    subcmd: self.subcmd.as_deref(),
-                    uid: self.user.map(|user| user.0),
-                    k8s_namespace: self.k8s_namespace.as_deref(),
-                    cmdline: self.cmdline.as_ref(),
-                    cgroup: self.cgroup.as_ref(),
-                    k8s_pod: self.k8s_pod.as_ref(),
-                }
-            }
-        }
-    };
-}
-
-with_selectors! {
-    pub struct ServiceRule {
-        #[serde(deserialize_with = "nonempty")]
-        pub name: Name,
-    }
-}
-
-with_selectors! {
-    pub struct DurationHistogram {
-        #[serde(default = "Buckets::for_lifetimes")]
-        pub buckets: Buckets,
-        pub service_name: Option<String>,
-    }
-}
-
-with_selectors! {
-    pub struct PrepareHistogram {
-        #[serde(default = "Buckets::for_start_up")]
-        pub buckets: Buckets,
-        pub service_name: Option<String>,
-    }
-}
-
-with_selectors! {
-    pub struct Details {
-        pub service_name: Option<String>,
     }
 }
 

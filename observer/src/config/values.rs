@@ -1,21 +1,27 @@
 //! Config values that check themselves as they are read, so that an error has their line.
 
-use crate::{model::Name, text};
+use crate::{model::Name, text::durations};
 use bytesize::ByteSize;
 use observer_common::ENV_NAME_MAX;
 use regex::{Regex, RegexBuilder};
 use serde::{Deserialize, Deserializer, de::Error};
-use std::{cell::RefCell, sync::Arc, time::Duration};
+use std::{
+    cell::{LazyCell, RefCell},
+    sync::Arc,
+    time::Duration,
+};
 use toml::Value;
 use ureq::http::Uri;
 
 pub fn duration<'de, D: Deserializer<'de>>(input: D) -> Result<Duration, D::Error> {
     let value = Value::deserialize(input)?;
-    let parsed = value.as_str().and_then(|text| humantime::parse_duration(text).ok());
-    // Ten years: far enough from overflow to add to any clock.
-    parsed.filter(|duration| duration.as_secs() < 10 * 365 * 86_400).ok_or_else(|| {
-        D::Error::custom(format!("{value} is not a duration: write \"500ms\", \"90s\" or \"15m\""))
-    })
+    let bad = format!("{value} is not a duration: write \"500ms\", \"90s\" or \"15m\"");
+    match durations::parse(value.as_str().unwrap_or_default()) {
+        // Ten years: far enough from overflow to add to any clock.
+        Ok(duration) if duration.as_secs() < 10 * 365 * 86_400 => Ok(duration),
+        Ok(_) => Err(D::Error::custom(format!("{value} is too long: use under ten years"))),
+        Err(fault) => Err(D::Error::custom(fault.message(bad))),
+    }
 }
 
 fn size<'de, D: Deserializer<'de>>(input: D) -> Result<ByteSize, D::Error> {
@@ -112,13 +118,6 @@ pub fn at_least<'de, D: Deserializer<'de>, const MIN: usize>(input: D) -> Result
     })
 }
 
-pub fn nonempty<'de, D: Deserializer<'de>>(input: D) -> Result<Name, D::Error> {
-    match String::deserialize(input)? {
-        name if name.is_empty() => Err(D::Error::custom("the name is empty: give one")),
-        name => Ok(text::name(&name)),
-    }
-}
-
 #[derive(Debug, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Pattern(pub Regex);
@@ -191,7 +190,7 @@ impl TryFrom<String> for Basename {
 
     fn try_from(name: String) -> Result<Self, String> {
         match name.rsplit_once('/') {
-            Some((_, base)) => Err(format!("a cmd has no folder: write {base:?}, or use cmdline")),
+            Some((_, base)) => Err(format!("a cmd has no folder: write {base:?}, or use exe")),
             None => Ok(Self(name)),
         }
     }
@@ -200,6 +199,13 @@ impl TryFrom<String> for Basename {
 /// A string, or a list of them.
 #[derive(Debug)]
 pub struct OneOrMore<T>(pub Vec<T>);
+
+/// For a key that is absent.
+impl<T> Default for OneOrMore<T> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
 
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for OneOrMore<T> {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
@@ -243,11 +249,13 @@ impl TryFrom<String> for KeyName {
     }
 }
 
-type UserLookup = Box<dyn Fn(&str) -> Option<u32>>;
+/// The name and uid of each of the host's users.
+pub type Users = Vec<(String, u32)>;
+type LazyUsers = LazyCell<Users, Box<dyn FnOnce() -> Users>>;
 
 thread_local! {
-    /// Finds the uid of a user's name. Serde has no way to pass this to a field.
-    pub static USERS: RefCell<UserLookup> = RefCell::new(Box::new(|_| None));
+    /// Serde has no way to pass this to a field.
+    pub static USERS: RefCell<LazyUsers> = RefCell::new(LazyCell::new(Box::new(Vec::new)));
 }
 
 /// A uid, given as a number or a name.
@@ -262,7 +270,8 @@ impl TryFrom<Value> for User {
         let uid = match &value {
             Value::Integer(uid) => u32::try_from(*uid).ok(),
             Value::String(name) => {
-                name.parse().ok().or_else(|| USERS.with_borrow(|uid_of| uid_of(name)))
+                let find = |users: &LazyUsers| Some(users.iter().find(|it| it.0 == *name)?.1);
+                name.parse().ok().or_else(|| USERS.with_borrow(find))
             }
             _ => None,
         };

@@ -6,6 +6,7 @@ mod connections;
 mod history;
 mod page;
 mod pem;
+mod refused_certificates;
 mod routes;
 pub mod server;
 mod sizes;

@@ -2,6 +2,7 @@
 
 use super::{
     connections::{Connection, Connections, Phase},
+    refused_certificates::RefusedCertificates,
     routes::PROBE_PATHS,
     sizes::{BUFFER_BYTES, HeldBytes},
     web::{Gate, Peer},
@@ -43,6 +44,7 @@ const USE_TLS: &[u8] =
 struct Server {
     gate: Arc<Gate>,
     routes: TowerToHyperService<Router>,
+    refused: Arc<RefusedCertificates>,
 }
 
 /// Serves on the current runtime, for as long as that lasts.
@@ -53,7 +55,7 @@ pub fn spawn(listener: std::net::TcpListener, gate: Arc<Gate>, routes: Router) -
     sockopt::set_socket_recv_buffer_size(&listener, BUFFER_BYTES)?;
     sockopt::set_tcp_nodelay(&listener, true)?;
     rustix::net::listen(&listener, BACKLOG)?;
-    let server = Server { gate, routes: TowerToHyperService::new(routes) };
+    let server = Server { gate, routes: TowerToHyperService::new(routes), refused: Arc::default() };
     tokio::spawn(server.accept(TcpListener::from_std(listener)?));
     Ok(())
 }
@@ -109,7 +111,8 @@ impl Server {
             tokio::io::copy(&mut stream, &mut tokio::io::sink()).await?;
             return Ok(());
         }
-        let mut stream = Box::new(Box::pin(tls.accept(stream)).await?);
+        let handshake = Box::pin(tls.accept(stream)).await;
+        let mut stream = Box::new(handshake.inspect_err(|it| self.refused.log(address, it))?);
         let session = stream.get_mut().1;
         session.set_buffer_limit(Some(BUFFER_BYTES));
         let certificates = Some(session.peer_certificates().unwrap_or_default().to_vec());

@@ -4,7 +4,7 @@ use super::{
     generated::{Place, fold, is_number},
     launchers, script,
     tools::Tools,
-    words::basename,
+    words::{COMM_MAX, basename},
 };
 use crate::{
     model::{Name, OTHER, command_line::is_descriptor_path},
@@ -102,8 +102,8 @@ impl<'a> Line<'a> {
 
 /// Whether `comm` is what the kernel keeps of `name`.
 fn is_comm_of(name: &str, comm: &str) -> bool {
-    // It keeps 15 bytes, which may end in the middle of a character.
-    let cut = comm.len() >= 15 && name.starts_with(comm.trim_end_matches('\u{fffd}'));
+    // What it keeps may end in the middle of a character.
+    let cut = comm.len() >= COMM_MAX && name.starts_with(comm.trim_end_matches('\u{fffd}'));
     !comm.is_empty() && (name == comm || cut)
 }
 

@@ -1,6 +1,10 @@
 //! What naming keeps of a command line: its names, and what the config's rules match in it.
 
-use crate::model::{CommandLine, Name};
+use super::words::basename;
+use crate::{
+    model::{CommandLine, Name, command_line::is_descriptor_path},
+    text,
+};
 use regex::Regex;
 use std::sync::Arc;
 
@@ -28,13 +32,36 @@ impl Facts {
 #[derive(Debug)]
 pub struct Digest {
     pub program: Program,
-    /// The source of each regex that matched, with its first group.
-    pub matches: Vec<(Box<str>, Name)>,
+    /// Empty unless the config has a use for it.
+    pub exe: Exe,
+    /// The source of each regex that matched, with its groups.
+    pub matches: Vec<(Box<str>, Vec<Name>)>,
 }
 
 impl Digest {
-    pub fn group(&self, regex: &Regex) -> Option<&Name> {
-        self.matches.iter().find(|(source, _)| **source == *regex.as_str()).map(|(_, group)| group)
+    pub fn groups(&self, regex: &Regex) -> Option<&[Name]> {
+        self.matches.iter().find(|(source, _)| **source == *regex.as_str()).map(|it| &*it.1)
+    }
+}
+
+/// The whole match comes first. A group that took no part is empty.
+pub fn groups(regex: &Regex, text: &str) -> Option<Vec<Name>> {
+    let found = regex.captures(text)?;
+    Some(found.iter().map(|group| text::name(group.map_or("", |it| it.as_str()))).collect())
+}
+
+/// argv[0], as process-exporter means `exe`.
+#[derive(Debug, Default)]
+pub struct Exe {
+    pub path: Name,
+    pub base: Name,
+}
+
+impl Exe {
+    pub fn of(line: &CommandLine) -> Self {
+        let is_overwritten = !line.program.is_empty() && !is_descriptor_path(&line.args);
+        let path = text::until_nul(if is_overwritten { &line.program } else { &line.args });
+        Self { path: text::name(&path), base: text::name(basename(&path)) }
     }
 }
 

@@ -3,16 +3,16 @@
 use super::{
     cgroup::{Cgroup, Kind},
     command::{self, Line},
-    facts::{Digest, Facts, Program, Supervises},
+    facts::{Digest, Exe, Facts, Program, Supervises, groups},
+    subject::{Subject, applies_to, cgroup_matches, group},
     tools::Tools,
-    words::{basename, unversioned},
+    words::basename,
 };
 use crate::{
-    config::{Config, Selectors, Source},
+    config::{Config, Selectors},
     model::{CommandLine, Identity, Labels, Name, Service, command_line::joined},
     text,
 };
-use regex::Regex;
 use std::{
     cell::OnceCell,
     collections::BTreeMap,
@@ -82,88 +82,10 @@ impl Lineage {
     }
 }
 
-/// One process, as selectors see it.
-struct Subject<'a> {
-    facts: &'a Facts,
-    cmd: &'a str,
-    subcmd: &'a str,
-    uid: u32,
-    cgroup: &'a Cgroup,
-    cmdline: OnceCell<String>,
-}
-
-impl Subject<'_> {
-    fn cmdline(&self) -> &str {
-        self.cmdline.get_or_init(|| joined(&self.facts.line.args))
-    }
-
-    fn cmdline_matches(&self, regex: &Regex) -> bool {
-        match &self.facts.digest {
-            Some(digest) => digest.group(regex).is_some(),
-            None => regex.is_match(self.cmdline()),
-        }
-    }
-
-    fn matches(&self, selectors: Selectors) -> bool {
-        selectors.cmd.is_none_or(|cmd| is_command(cmd, self.cmd, self.subcmd))
-            && selectors.subcmd.is_none_or(|subcmd| subcmd == self.subcmd)
-            && selectors.uid.is_none_or(|uid| uid == self.uid)
-            && cgroup_matches(self.cgroup, selectors)
-            && selectors.cmdline.is_none_or(|pattern| self.cmdline_matches(&pattern.0))
-    }
-
-    fn variable(&self, name: &str) -> Option<Name> {
-        let mut variables = self.facts.line.env.split(|byte| *byte == 0);
-        let value = |it| <[u8]>::strip_prefix(it, name.as_bytes())?.strip_prefix(b"=");
-        let value = variables.find_map(value).filter(|value| !value.is_empty())?;
-        Some(String::from_utf8_lossy(value).into())
-    }
-
-    /// From what was read at exec.
-    fn value(&self, source: Source) -> Option<Name> {
-        if let Some(name) = source.env {
-            let value = self.variable(name)?;
-            source.env_match.map_or_else(|| Some(text::name(&value)), |it| group(it, &value))
-        } else if let Some(regex) = source.cwd {
-            let cwd = Some(&self.facts.line.cwd).filter(|cwd| !cwd.is_empty())?;
-            group(regex, &String::from_utf8_lossy(cwd))
-        } else if let Some(digest) = &self.facts.digest {
-            digest.group(source.cmdline?).filter(|value| !value.is_empty()).cloned()
-        } else {
-            group(source.cmdline?, self.cmdline())
-        }
-    }
-}
-
-/// `None` if it is empty.
-fn group(regex: &Regex, text: &str) -> Option<Name> {
-    regex.captures(text)?.get(1).filter(|group| !group.is_empty()).map(|it| text::name(it.as_str()))
-}
-
-/// `php-fpm` stands for `php-fpm8.2` too.
-fn applies_to(source: Source, cmd: &str, subcmd: &str) -> bool {
-    let is_it = |it: &str| is_command(it, cmd, subcmd) || it == unversioned(cmd);
-    source.cmds.is_empty() || source.cmds.iter().any(|it| is_it(&it.0))
-}
-
-/// `top` writes a command with its subcommand.
-fn is_command(written: &str, cmd: &str, subcmd: &str) -> bool {
-    written == cmd || written.split_once(' ') == Some((cmd, subcmd))
-}
-
 /// Keyed, so that no container can be named to collide with another.
 fn boundary(cgroup: &Cgroup) -> u64 {
     static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
     HASHER.hash_one(cgroup.boundary())
-}
-
-fn cgroup_matches(cgroup: &Cgroup, selectors: Selectors) -> bool {
-    let names = &cgroup.names;
-    selectors.k8s_namespace.is_none_or(|namespace| *namespace == *names.service.k8s_namespace)
-        && selectors.cgroup.is_none_or(|pattern| pattern.0.is_match(&cgroup.path))
-        && selectors
-            .k8s_pod
-            .is_none_or(|pattern| !names.pod_name.is_empty() && pattern.0.is_match(&names.pod_name))
 }
 
 /// The built-in rules, with those of a config.
@@ -199,15 +121,15 @@ impl Rules {
     }
 
     /// `facts` without its command line. These rules name it as before, and so do later ones,
-    /// except that no new regex matches it.
+    /// except that no new regex or `exe` matches it.
     pub fn digest(&self, facts: Facts) -> Facts {
         let cmdline = OnceCell::new();
         let matches = self.config.cmdline_regexes().filter_map(|regex| {
-            let groups = regex.captures(cmdline.get_or_init(|| joined(&facts.line.args)))?;
-            let group = groups.get(1).map_or("", |group| group.as_str());
-            Some((regex.as_str().into(), text::name(group)))
+            let groups = groups(regex, cmdline.get_or_init(|| joined(&facts.line.args)))?;
+            Some((regex.as_str().into(), groups))
         });
-        let digest = Digest { program: self.program(&facts), matches: matches.collect() };
+        let exe = if self.config.needs_exe() { Exe::of(&facts.line) } else { Exe::default() };
+        let digest = Digest { program: self.program(&facts), exe, matches: matches.collect() };
         let line = CommandLine { args: Arc::default(), ..facts.line };
         Facts { line, digest: Some(digest.into()) }
     }
@@ -224,11 +146,10 @@ impl Rules {
             (self.program(facts), boundary(cgroup));
         let previous =
             previous.filter(|previous| !previous.passes_nothing && previous.boundary == boundary);
-        let subject =
-            Subject { facts, cmd: &cmd, subcmd: &subcmd, uid, cgroup, cmdline: OnceCell::new() };
+        let subject = Subject::new(facts, (&cmd, &subcmd), uid, cgroup);
 
-        let mut rules = self.config.services.iter().map(toml::Spanned::get_ref);
-        let own_rule = rules.find(|rule| subject.matches(rule.selectors())).map(|rule| &rule.name);
+        let own_rule = self.config.service_rules().find(|rule| subject.matches(rule.selectors()));
+        let own_rule = own_rule.map(|rule| subject.service_name(rule, &self.config));
         let mut labels = previous.map(|previous| previous.labels.clone()).unwrap_or_default();
         let mut fields = previous.map(|previous| previous.fields.clone()).unwrap_or_default();
         let (mut given, mut open_titles) = (Vec::new(), 0);
@@ -248,7 +169,7 @@ impl Rules {
         Lineage {
             passes_nothing: facts.line.is_init || facts.line.kernel_thread,
             boundary,
-            rule: own_rule.or_else(|| previous?.rule.as_ref()).cloned(),
+            rule: own_rule.or_else(|| previous?.rule.clone()),
             supervised: previous.and_then(|previous| match &previous.supervises {
                 Some(Supervises::Named(name)) => {
                     Some(InheritedName { name: name.clone(), is_own: false })
@@ -350,11 +271,11 @@ impl Rules {
     pub fn owner(&self, lineage: &Lineage, cgroup: &Cgroup) -> Option<(Service, usize)> {
         let mut service = cgroup.service();
         let mut end = cgroup.owner_end;
-        if let Some(rule) = self.rule_for(cgroup) {
-            service.service_name = rule.name.clone();
+        if let Some((name, selectors)) = self.rule_for(cgroup) {
+            service.service_name = name.clone();
             // The rule owns the topmost cgroup that it matches, and no more than one unit.
             let ends = cgroup.path.match_indices('/').map(|(at, _)| at).chain([cgroup.path.len()]);
-            let pattern = rule.selectors().cgroup;
+            let pattern = selectors.cgroup;
             let matches = |at: &usize| pattern.is_none_or(|p| p.0.is_match(&cgroup.path[..*at]));
             end = ends.filter(|at| *at >= end).find(matches)?;
         } else if let (Kind::Plain, Some(unit)) = (cgroup.kind, &lineage.unit) {
@@ -368,11 +289,12 @@ impl Rules {
         (cgroup.kind == Kind::Plain && self.rule_for(cgroup).is_none()).then(|| cgroup.service())
     }
 
-    /// The first rule that selects every process in `cgroup`.
-    fn rule_for(&self, cgroup: &Cgroup) -> Option<&crate::config::ServiceRule> {
-        self.config.services.iter().map(toml::Spanned::get_ref).find(|rule| {
+    /// The first rule that selects every process in `cgroup`, if it gives them all one name.
+    fn rule_for(&self, cgroup: &Cgroup) -> Option<(&Name, Selectors<'_>)> {
+        let rule = self.config.service_rules().find(|rule| {
             !rule.selectors().concern_the_process() && cgroup_matches(cgroup, rule.selectors())
-        })
+        })?;
+        Some((rule.name.fixed()?, rule.selectors()))
     }
 }
 
@@ -435,8 +357,7 @@ fn selects(
     cgroup: &Cgroup,
     uid: u32,
 ) -> bool {
-    let (cmd, subcmd) = (&*lineage.cmd, &*lineage.subcmd);
-    Subject { facts, cmd, subcmd, uid, cgroup, cmdline: OnceCell::new() }.matches(selectors)
+    Subject::new(facts, (&lineage.cmd, &lineage.subcmd), uid, cgroup).matches(selectors)
 }
 
 fn supervises(cmd: &str, argv: &[&str]) -> Option<Supervises> {

@@ -1,5 +1,8 @@
 //! Parts of a program's name.
 
+/// The bytes of it that the kernel keeps, as `comm`.
+pub const COMM_MAX: usize = 15;
+
 pub fn basename(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
 }

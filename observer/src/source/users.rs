@@ -38,6 +38,16 @@ pub fn find(rootfs: &Path, wanted: impl FnMut(&User) -> bool) -> Option<User> {
         .find(wanted)
 }
 
+/// The name and uid of each.
+pub fn all(rootfs: &Path) -> Vec<(String, u32)> {
+    let mut all = Vec::new();
+    find(rootfs, |user| {
+        all.push((user.name.clone(), user.uid));
+        false
+    });
+    all
+}
+
 pub struct UserNames {
     rootfs: PathBuf,
     by_uid: HashMap<u32, Name>,

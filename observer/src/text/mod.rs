@@ -1,6 +1,8 @@
 //! Turns hostile bytes into names, and names and numbers into text for a terminal.
 
+pub mod durations;
 pub mod times;
+pub mod yaml;
 
 use crate::model::{Name, SECOND_NS, seconds};
 use std::{borrow::Cow, fmt::Write};

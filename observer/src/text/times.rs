@@ -1,5 +1,6 @@
 //! Times as a user writes and reads them, in the local zone.
 
+use super::durations::{self, Fault};
 use crate::model::{Invalid, Span, nanos};
 use jiff::{
     Timestamp, ToSpan,
@@ -84,7 +85,7 @@ impl Clock {
     /// before `span` does.
     pub fn shifted(&self, span: Span, text: &str) -> Result<Span, Invalid> {
         let start = Self { now_ns: span.since_ns, zone: self.zone.clone() };
-        let since_ns = if age(text).is_some() { &start } else { self }.parse(text)?;
+        let since_ns = if age(text).is_ok() { &start } else { self }.parse(text)?;
         Ok(Span { since_ns, until_ns: since_ns.saturating_add(span.len_ns()) })
     }
 
@@ -97,12 +98,11 @@ impl Clock {
             // Milliseconds would be thousands of years away.
             let since_epoch = humantime::parse_duration(&format!("{seconds}s")).ok();
             return since_epoch.and_then(|it| it.as_nanos().try_into().ok()).ok_or_else(bad);
-        } else if let Some(age) = age(&text) {
-            if original.split(|c: char| !c.is_alphabetic()).any(|unit| unit == "M") {
-                let cure = "write m for minutes, or give days, such as 30d";
-                return Err(Invalid(format!("{original:?} could be minutes or months: {cure}")));
-            }
-            return Ok(self.now_ns.saturating_sub(nanos(age)));
+        }
+        match age(original) {
+            Ok(age) => return Ok(self.now_ns.saturating_sub(nanos(age))),
+            Err(Fault::Ambiguous(message)) => return Err(Invalid(message)),
+            Err(Fault::NotADuration) => {}
         }
         let words: Vec<String> = text.split_whitespace().map(|word| self.standard(word)).collect();
         // People copy the `UTC` that a report prints, and the offset that git does.
@@ -161,9 +161,10 @@ impl Clock {
     }
 }
 
-fn age(text: &str) -> Option<Duration> {
-    let text = text.trim().to_lowercase();
-    humantime::parse_duration(text.trim_start_matches('-').trim_end_matches("ago").trim()).ok()
+fn age(text: &str) -> Result<Duration, Fault> {
+    let text = text.trim().trim_start_matches('-');
+    let ends_in_ago = text.to_ascii_lowercase().ends_with("ago");
+    durations::parse(if ends_in_ago { text[..text.len() - "ago".len()].trim() } else { text })
 }
 
 fn is_time_of_day(text: &str) -> bool {

@@ -13,7 +13,8 @@ impl DaemonSet {
     pub fn from_manifest() -> Self {
         cluster::ensure_running();
         sh("kubectl apply -f /payload/deploy/kubernetes/observer.yaml");
-        let set = Self { uninstall: "kubectl -n observer delete daemonset,configmap observer" };
+        let uninstall = "kubectl -n observer delete daemonset,configmap,serviceaccount observer";
+        let set = Self { uninstall };
         set.await_rollout();
         set
     }
@@ -25,10 +26,24 @@ impl DaemonSet {
         set
     }
 
+    /// The last release's chart and image. `flags` are Helm's.
+    pub fn from_released_chart(flags: &str) -> Self {
+        cluster::ensure_running();
+        let set = Self { uninstall: "helm -n observer uninstall observer" };
+        sh("ctr -n k8s.io images import /payload/released/image.tar");
+        set.helm(&format!("/payload/released/deploy/helm/observer {flags}"));
+        set
+    }
+
     pub fn upgrade(&self, values: &Value) {
         fs::write("/tmp/values.json", values.to_string()).unwrap();
-        sh("helm upgrade --install observer /payload/deploy/helm/observer \
-            --namespace observer --create-namespace --values /tmp/values.json");
+        self.helm("/payload/deploy/helm/observer --values /tmp/values.json");
+    }
+
+    pub fn helm(&self, chart_and_flags: &str) {
+        sh(&format!(
+            "helm upgrade --install observer {chart_and_flags} --namespace observer --create-namespace"
+        ));
         self.await_rollout();
     }
 

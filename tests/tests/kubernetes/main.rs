@@ -4,3 +4,4 @@ mod cluster;
 mod daemon_set;
 mod manifest;
 mod options;
+mod upgrade;

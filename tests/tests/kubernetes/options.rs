@@ -134,3 +134,35 @@ fn the_pod_becomes_ready_behind_tls_and_a_password() {
     assert!(try_sh(&format!("curl -fsS {tls}")).unwrap_err().contains("401"));
     assert!(scrape(&format!("http://{address}/metrics")).is_err());
 }
+
+#[test]
+#[ignore = "needs a guest"]
+fn pods_are_named_with_the_values_for_openshift_and_with_their_logs_moved() {
+    cluster::ensure_running();
+    sh(
+        "echo 'podLogsDir: /var/pod-logs' >> /etc/kubernetes/kubelet.yaml; systemctl restart kubelet",
+    );
+    let observer = DaemonSet::from_chart(&json!({
+        "podLogsDir": "/var/pod-logs",
+        "seccompProfile": {"type": "Unconfined"},
+        "serviceAccount": {"name": "watcher"},
+        "openshift": true,
+    }));
+    let bound = "kubectl -n observer get rolebinding observer -o 'jsonpath={.subjects[0].name}'";
+    assert_eq!([sh(bound), observer.pod(".spec.serviceAccountName")], ["watcher"; 2]);
+    sh("grep -P '^Seccomp:\\t0' /proc/$(pidof -s observer)/status");
+
+    // Only the pod's folder names its sandbox.
+    apply(&pod("moved", &json!({"containers": [{"name": "a", "image": "localhost/busybox:1"}]})));
+    sh("kubectl -n shop wait --for=condition=Ready pod/moved --timeout 10m");
+    sh("ls -d /var/pod-logs/shop_moved_*");
+    let url = format!("http://{}/metrics", observer.address());
+    let sandbox = [("service_name", "moved"), ("k8s_container", "POD"), ("cmd", "pause")];
+    eventually(|| {
+        let metrics = scrape(&url)?;
+        let is_named = metrics.try_sum("command_running", &sandbox) == Some(1.0);
+        is_named.then_some(()).ok_or(metrics.summary())
+    });
+    drop(observer);
+    sh("sed -i /podLogsDir/d /etc/kubernetes/kubelet.yaml; systemctl restart kubelet");
+}

@@ -1,6 +1,6 @@
 //! The image on a host that has a container engine and no Kubernetes.
 
-use observer_tests::guest::{await_exits, busybox_root, sh, sh_until_ok};
+use observer_tests::guest::{await_exits, busybox_root, sh, sh_until_ok, try_sh};
 
 /// The flags that docs/deploy.md gives.
 const RUN: &str = "run --detach --name observer --pid host --network host --read-only --privileged \
@@ -52,4 +52,21 @@ fn podman_builds_and_runs_the_containerfile() {
         podman build --quiet --layers=false --network none --build-arg BUILDER=localhost/builder \
             --file deploy/Containerfile --tag localhost/built ."#);
     assert_serves("podman", "localhost/built");
+}
+
+/// CRI-O takes its default profile from the same project as Podman.
+#[test]
+#[ignore = "needs a guest"]
+fn a_seccomp_profile_that_forbids_bpf_is_named_with_a_cure_that_works() {
+    let loaded = sh(r#"podman load --quiet --input "$OBSERVER_IMAGE""#);
+    let doctor = |flags: &str| {
+        let image = loaded.rsplit(' ').next().unwrap();
+        try_sh(&format!(
+            "podman run --rm --pid host --network none --cap-drop ALL --cap-add BPF,PERFMON \
+             {flags} {image} doctor"
+        ))
+    };
+    let (refusal, cure) = (doctor("").unwrap_err(), "--security-opt seccomp=unconfined");
+    assert!(refusal.contains("FAIL  probes") && refusal.contains(cure), "{refusal}");
+    assert!(doctor(cure).unwrap().contains("ok    probes"));
 }

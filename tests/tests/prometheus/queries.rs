@@ -5,8 +5,9 @@ use observer_tests::*;
 use serde_json::{Value, json};
 use std::process::Command;
 
-const DASHBOARD: &str = include_str!("../../../deploy/grafana/observer.json");
-const RECIPES: &str = include_str!("../../../docs/promql.md");
+pub const DASHBOARD: &str = include_str!("../../../deploy/grafana/observer.json");
+pub const RECIPES: &str =
+    concat!(include_str!("../../../docs/promql.md"), include_str!("../../../docs/migrating.md"));
 const RULE_TESTS: &str = include_str!("../../../deploy/prometheus/rules.test.yml");
 const CONFIG: &str = "
     [[label]]
@@ -17,6 +18,8 @@ const CONFIG: &str = "
     [histogram.prepare]
     buckets = [0.1, 10]
     [details]
+    [incidents]
+    after = '1h'
     [[service]]
     name = 'hook'
     cmd = 'hook'";
@@ -114,7 +117,7 @@ fn every_shipped_query_finds_data() {
     let sandbox = Sandbox::new();
     let daemon =
         Daemon::with(&sandbox, CONFIG, &mock_host(&sandbox).each_ref().map(String::as_str));
-    let prometheus = Prometheus::scraping(&sandbox, &daemon, &[json!({"job_name": "observer"})]);
+    let prometheus = Prometheus::scraping(&sandbox, &[&daemon], &[json!({"job_name": "observer"})]);
     let _server = work(&sandbox);
     prometheus.await_data("sum(observer_command_exits_total{service_name='gitaly'}) == 2");
 
@@ -125,8 +128,9 @@ fn every_shipped_query_finds_data() {
         recipes.map(|rest| rest.split("```").next().unwrap().to_owned()).collect();
     assert!(!for_all.is_empty() && !recipes.is_empty());
     for query in for_all.iter().chain(&for_one).chain(&recipes) {
-        // Nothing may be killed for want of memory on this host, so that recipe must find nothing.
-        let all_rows = query.trim_end().strip_suffix(" > 0").filter(|_| query.contains("\"oom\""));
+        // This host has no kill for want of memory and no incident, so those must find nothing.
+        let is_of_trouble = query.contains("\"oom\"") || query.contains("incidents_total");
+        let all_rows = query.trim_end().strip_suffix(" > 0").filter(|_| is_of_trouble);
         prometheus.await_data(all_rows.unwrap_or(query));
         if all_rows.is_some() {
             assert_eq!(prometheus.api("query", &[("query", query)])["result"], json!([]));

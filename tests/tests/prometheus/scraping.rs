@@ -11,7 +11,7 @@ fn increase_sees_a_command_that_ran_once() {
     // A pair of servers at one address, which only their timeouts tell apart.
     let jobs = [("a", "2s"), ("b", "1900ms")]
         .map(|(name, timeout)| json!({"job_name": name, "scrape_timeout": timeout}));
-    let prometheus = Prometheus::scraping(&sandbox, &daemon, &jobs);
+    let prometheus = Prometheus::scraping(&sandbox, &[&daemon], &jobs);
     let truth = Running::run(&mut sandbox.unit("a.service").workload("once", "burn 0.3"));
     // Someone who looks first must not use up the 0 that a scraper is to see.
     daemon.settled(&[("cmd", "once")], 1);
@@ -52,6 +52,6 @@ fn it_scrapes_with_tls_a_client_certificate_and_a_password() {
         "tls_config": {"ca_file": "ca.crt", "cert_file": "client.crt", "key_file": "client.key"},
         "basic_auth": {"username": username, "password": password},
     });
-    let prometheus = Prometheus::scraping(&sandbox, &daemon, &[job]);
+    let prometheus = Prometheus::scraping(&sandbox, &[&daemon], &[job]);
     assert_eq!(prometheus.await_data("observer_collector_up{collector='web_config'}"), [1.0]);
 }

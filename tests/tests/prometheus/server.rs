@@ -23,11 +23,11 @@ pub struct Prometheus {
 }
 
 impl Prometheus {
-    /// Returns once each of `jobs` has scraped `daemon`. A job holds its own keys of the config.
-    pub fn scraping(sandbox: &Sandbox, daemon: &Daemon, jobs: &[Value]) -> Self {
+    /// Returns once each of `jobs` has scraped `daemons`. A job holds its own keys of the config.
+    pub fn scraping(sandbox: &Sandbox, daemons: &[&Daemon], jobs: &[Value]) -> Self {
         let mut jobs = jobs.to_vec();
-        jobs.iter_mut()
-            .for_each(|job| job["static_configs"] = json!([{"targets": [daemon.address]}]));
+        let targets: Vec<_> = daemons.iter().map(|daemon| &daemon.address).collect();
+        jobs.iter_mut().for_each(|job| job["static_configs"] = json!([{"targets": targets}]));
         let config = json!({
             "global": {"scrape_interval": "2s", "evaluation_interval": "1s"},
             "rule_files": rule_files(sandbox),
@@ -50,7 +50,7 @@ impl Prometheus {
             let line = line.filter(|_| log.contains("Server is ready")).ok_or(log)?;
             Ok(line["address"].as_str().unwrap().to_owned())
         });
-        server.await_data(&format!("count(up == 1) == {}", jobs.len()));
+        server.await_data(&format!("count(up == 1) == {}", jobs.len() * targets.len()));
         server
     }
 

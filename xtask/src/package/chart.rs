@@ -12,7 +12,8 @@ pub const MANIFEST: &str = "deploy/kubernetes/observer.yaml";
 const HELM: &str = "4.2.0";
 /// Turns on every part that is off by default.
 const EVERYTHING: &str = "--set=privileged=true,profile.enabled=true,podMonitor.enabled=true,\
-    prometheusRule.enabled=true,web.secretName=web,web.scheme=https,profile.pushSecretName=push";
+    prometheusRule.enabled=true,web.secretName=web,web.scheme=https,profile.pushSecretName=push,\
+    openshift=true";
 
 pub fn helm(sh: &Shell) -> Result<PathBuf> {
     let package = format!("kubernetes-helm={HELM}");

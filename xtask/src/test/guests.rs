@@ -122,7 +122,7 @@ pub const GUESTS: &[Guest] = &[
     Guest {
         name: "systemd",
         machine: Machine::new(Kernel::Linux6_12, Cgroups::V2),
-        suites: &[("package", &[]), ("hosts", &[])],
+        suites: &[("package", &[]), ("hosts", &[]), ("migration", &["process_exporter::"])],
     },
     Guest {
         name: "capped",
@@ -150,6 +150,12 @@ pub const GUESTS: &[Guest] = &[
     },
 ];
 
+pub const UPGRADES: &[Guest] = &[Guest {
+    name: "upgrade",
+    machine: Machine::new(Kernel::Linux6_12, Cgroups::V2),
+    suites: &[("upgrade", &[])],
+}];
+
 pub const CLUSTERS: &[Guest] = &[
     Guest {
         name: "kubernetes",
@@ -164,7 +170,8 @@ pub const CLUSTERS: &[Guest] = &[
 ];
 
 pub fn names() -> PossibleValuesParser {
-    PossibleValuesParser::new(GUESTS.iter().chain(CLUSTERS).chain(ARM64).map(|guest| guest.name))
+    let all = [GUESTS, UPGRADES, CLUSTERS, ARM64].into_iter().flatten();
+    PossibleValuesParser::new(all.map(|guest| guest.name))
 }
 
 pub fn run(

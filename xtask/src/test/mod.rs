@@ -26,6 +26,8 @@ enum Part {
     Guests,
     /// The image and the chart in a guest with a real kubelet. Slow: run only when named
     Kubernetes,
+    /// The package over the last release's, and an incident, in a guest. Run only when named
+    Upgrade,
     /// Accounting, profiles and the packages, cross-built, in a guest. Slow: run only when named
     Arm64,
     /// The `hostile` tests on this kernel, with inputs ten times as large. Run only when named
@@ -121,7 +123,7 @@ pub fn run(sh: &Shell, args: &Args) -> Result<()> {
                     guests::run(sh, (guests::ARM64, 1), &programs, args, &mut report)?;
                 }
             }
-            Part::Host | Part::Guests | Part::Kubernetes => {
+            Part::Host | Part::Guests | Part::Upgrade | Part::Kubernetes => {
                 let build =
                     || Programs::build(sh, Architecture::Amd64, args.binary.as_deref().as_slice());
                 let programs = built.get_or_insert_with(|| report.step("release build", build));
@@ -131,6 +133,9 @@ pub fn run(sh: &Shell, args: &Args) -> Result<()> {
                     // Such a guest seldom keeps both of its CPUs busy, but a cluster does.
                     Part::Guests => {
                         guests::run(sh, (guests::GUESTS, 2), programs, args, &mut report)?
+                    }
+                    Part::Upgrade => {
+                        guests::run(sh, (guests::UPGRADES, 1), programs, args, &mut report)?
                     }
                     _ => guests::run(sh, (guests::CLUSTERS, 1), programs, args, &mut report)?,
                 }

@@ -5,6 +5,7 @@ use crate::{
     architecture::Architecture,
     guest::Payload,
     package::{chart, deb, image},
+    released,
     tools::{self, workspace},
 };
 use anyhow::Result;
@@ -22,13 +23,19 @@ pub fn provide(
     architecture: Architecture,
     payload: &mut Payload,
 ) -> Result<()> {
-    if !matches!(name, "package" | "kubernetes") {
+    if name == "migration" {
+        let exporter = tools::exporter(sh, "process-exporter")?;
+        return payload.add("bin/process-exporter", &exporter).map(drop);
+    } else if !matches!(name, "package" | "upgrade" | "kubernetes") {
         return Ok(());
+    }
+    if name != "package" {
+        payload.add("released", &released::build(sh)?)?;
     }
     payload.add("deploy", Path::new("deploy"))?;
     let image = payload.add("image.tar", &image::build(sh, architecture)?)?;
     payload.export("OBSERVER_IMAGE", &image);
-    if name == "package" {
+    if name != "kubernetes" {
         let deb = payload.add("observer.deb", &deb::build(sh, architecture)?)?;
         payload.export("OBSERVER_DEB", &deb);
         return Ok(());
@@ -45,14 +52,16 @@ pub fn provide(
 
 /// Installs the last commit as a user would, from outside the checkout, and tests the result.
 pub fn cargo_install(sh: &Shell, args: &Args) -> Result<()> {
-    let programs = Programs::build(sh, Architecture::Amd64, &["accounting"])?;
+    let programs = Programs::build(sh, Architecture::Amd64, &["accounting", "incidents"])?;
     let home = sh.create_temp_dir()?;
     let _outside = sh.push_dir(home.path());
     let url = format!("file://{}", workspace().display());
     // In the checkout's target folder, cargo would take the checkout's build for the commit's.
     cmd!(sh, "cargo install --locked --git {url} observer --root . --target-dir target").run()?;
     let installed = format!("OBSERVER_BIN={}", home.path().join("bin/observer").display());
-    let test =
-        programs.on_host(sh, "accounting")?.arg(installed).arg(&programs.tests["accounting"]);
-    Ok(test.args(args.for_libtest()).run()?)
+    for (name, filter) in [("accounting", None), ("incidents", Some("a_flapping_burst"))] {
+        let test = programs.on_host(sh, name)?.arg(&installed).arg(&programs.tests[name]);
+        test.args(args.for_libtest()).args(filter).run()?;
+    }
+    Ok(())
 }

@@ -14,3 +14,13 @@ labels:
   {{- include "observer.selector" . | nindent 2 }}
   app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 {{- end }}
+
+{{- /* An upgrade with --reuse-values does not get the defaults of new values. */}}
+{{- define "observer.createsAccount" -}}
+{{- if dig "create" true (.Values.serviceAccount | default dict) }}true{{ end -}}
+{{- end }}
+
+{{- define "observer.account" -}}
+{{- $own := include "observer.createsAccount" . | empty | ternary "default" (include "observer.name" .) -}}
+{{- (.Values.serviceAccount).name | default $own | quote -}}
+{{- end }}

@@ -8,7 +8,7 @@ privileged: true
 {{- else }}
 allowPrivilegeEscalation: false
 seccompProfile:
-  type: RuntimeDefault
+  {{- .Values.seccompProfile | default (dict "type" "RuntimeDefault") | toYaml | nindent 2 }}
 # The type that SELinux policies keep for containers that look at their host.
 seLinuxOptions:
   type: spc_t

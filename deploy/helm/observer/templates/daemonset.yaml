@@ -25,6 +25,7 @@ spec:
     spec:
       # The sweep of running processes sees only its own pid namespace.
       hostPID: true
+      serviceAccountName: {{ include "observer.account" . }}
       # Names come from the node's files, never from the API server.
       automountServiceAccountToken: false
       enableServiceLinks: false
@@ -108,11 +109,12 @@ spec:
         # For the pressure of each service.
         - name: cgroups
           hostPath: {path: /sys/fs/cgroup, type: Directory}
-        # The names of pods and containers are in the names of these folders' entries.
+        # The names of pods and containers are in the names of these folders' entries. Either
+        # gives most of them, so a node that lacks one must not keep the pod from starting.
         - name: pods
-          hostPath: {path: /var/log/pods, type: Directory}
+          hostPath: {path: {{ .Values.podLogsDir | default "/var/log/pods" | quote }}, type: DirectoryOrCreate}
         - name: containers
-          hostPath: {path: /var/log/containers, type: Directory}
+          hostPath: {path: /var/log/containers, type: DirectoryOrCreate}
         {{- with .Values.web.secretName }}
         - name: web
           secret: {secretName: {{ quote . }}}

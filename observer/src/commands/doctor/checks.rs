@@ -4,6 +4,7 @@ use crate::{
     config::Config,
     http::Gate,
     model::Invalid,
+    naming,
     profile::{Clocks, Reads},
     source::{
         Paths,
@@ -266,6 +267,10 @@ pub fn config(path: Option<&Path>, loaded: Result<Config, Invalid>) -> Check {
         if let Some(folder) = folder.filter(|folder| !folder.is_dir()) {
             let folder = folder.display();
             anyhow::bail!("the request log needs the folder {folder}: make it, or change `output`");
+        }
+        let mistakes = naming::mistakes_in(&config);
+        if !mistakes.is_empty() {
+            return warn(mistakes.join("\n"));
         }
         let lacking = DETAILS - held()?;
         if config.details.is_some() && !lacking.is_empty() {

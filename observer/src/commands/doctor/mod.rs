@@ -32,7 +32,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let mut checks = checks::host(&args.probing.engine_options(Config::default()).probe);
     checks.push(checks::stack_copies(args.sampling.reads(&args.probing)));
     checks
-        .push(checks::config(args.probing.host.config.as_deref(), args.probing.host.load_config()));
+        .push(checks::config(args.probing.host.config.as_deref(), args.probing.host.read_config()));
     checks.push(checks::history(&args.history.path()));
     checks.extend(args.web_config.as_deref().map(checks::web_config));
 

@@ -1,35 +1,49 @@
 //! The web config, in the format of Prometheus's exporter-toolkit. An unknown key is an error,
 //! because ignoring it could leave the port open.
 
+use super::as_in_go::{Unique, blank_as_none, boolean, null_as_default, present};
 use crate::text;
 use anyhow::{Result, anyhow, bail, ensure};
 use hyper::header::{HeaderMap, HeaderName, HeaderValue};
 use serde::Deserialize;
-use std::{collections::BTreeMap, path::PathBuf};
+use std::path::PathBuf;
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "keys such as tls_server_config")]
 pub struct File {
     pub tls_server_config: Option<Tls>,
+    #[serde(deserialize_with = "null_as_default")]
     pub http_server_config: Http,
-    pub basic_auth_users: BTreeMap<String, String>,
+    #[serde(deserialize_with = "null_as_default")]
+    pub basic_auth_users: Unique,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "keys such as cert_file")]
 pub struct Tls {
+    // These four are `Some` even if blank: a template that lost its values must not turn TLS off.
+    #[serde(deserialize_with = "present")]
     pub cert: Option<String>,
+    #[serde(deserialize_with = "present")]
     pub cert_file: Option<PathBuf>,
+    #[serde(deserialize_with = "present")]
     pub key: Option<String>,
+    #[serde(deserialize_with = "present")]
     pub key_file: Option<PathBuf>,
+    #[serde(deserialize_with = "null_as_default")]
     pub client_auth_type: ClientAuth,
+    #[serde(deserialize_with = "blank_as_none")]
     pub client_ca: Option<String>,
+    #[serde(deserialize_with = "blank_as_none")]
     pub client_ca_file: Option<PathBuf>,
     pub client_allowed_sans: Option<Vec<String>>,
     pub min_version: Option<Version>,
     pub max_version: Option<Version>,
+    #[serde(deserialize_with = "null_as_default")]
     pub cipher_suites: Vec<String>,
+    #[serde(deserialize_with = "boolean")]
     pub prefer_server_cipher_suites: Option<bool>,
+    #[serde(deserialize_with = "null_as_default")]
     pub curve_preferences: Vec<Curve>,
 }
 
@@ -37,7 +51,7 @@ pub struct Tls {
 #[derive(Clone, Copy, Default, PartialEq, Deserialize)]
 pub enum ClientAuth {
     #[default]
-    #[serde(rename = "NoClientCert")]
+    #[serde(rename = "NoClientCert", alias = "")]
     Off,
     #[serde(rename = "VerifyClientCertIfGiven")]
     Optional,
@@ -52,7 +66,7 @@ pub enum Version {
     Tls13,
 }
 
-#[derive(Clone, Copy, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Deserialize)]
 pub enum Curve {
     X25519,
     #[serde(rename = "CurveP256")]
@@ -64,8 +78,10 @@ pub enum Curve {
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "keys such as headers")]
 pub struct Http {
-    http2: bool,
-    headers: BTreeMap<String, String>,
+    #[serde(deserialize_with = "boolean")]
+    http2: Option<bool>,
+    #[serde(deserialize_with = "null_as_default")]
+    headers: Unique,
 }
 
 const HEADERS: [&str; 5] = [
@@ -78,10 +94,10 @@ const HEADERS: [&str; 5] = [
 
 impl File {
     pub fn parse(source: &[u8]) -> Result<Self> {
-        let source = source.strip_prefix("\u{feff}".as_bytes()).unwrap_or(source);
-        let file: Option<Self> = serde_norway::from_slice(source)
-            .map_err(|error| anyhow!(advise(&error.to_string())))?;
-        Ok(file.unwrap_or_default())
+        let file = text::yaml::parse(source).map_err(|error| anyhow!(advise(&error)))?;
+        let mut file: Self = file.unwrap_or_default();
+        file.tls_server_config.take_if(|tls| *tls == Tls::default());
+        Ok(file)
     }
 }
 
@@ -105,7 +121,10 @@ fn advise(message: &str) -> String {
 impl Http {
     /// The headers to add to every response.
     pub fn headers(&self) -> Result<HeaderMap> {
-        ensure!(!self.http2, "http2: only HTTP/1.1 is served: remove this key, or make it false");
+        ensure!(
+            self.http2 != Some(true),
+            "http2: only HTTP/1.1 is served: remove this key, or make it false"
+        );
         let header = |(name, value): (&String, &String)| {
             if !HEADERS.iter().any(|known| known.eq_ignore_ascii_case(name)) {
                 bail!("headers: {name:?} cannot be set: choose from {}", HEADERS.join(", "));
@@ -114,7 +133,7 @@ impl Http {
                 .map_err(|_| anyhow!("headers: give {name} one line of text"))?;
             Ok((HeaderName::try_from(name)?, value))
         };
-        self.headers.iter().map(header).collect()
+        self.headers.0.iter().map(header).collect()
     }
 }
 
@@ -146,6 +165,7 @@ mod tests {
     #[test]
     fn nothing_that_is_written_is_dropped() {
         assert!(error("basic_auth_users: {a: b}\nbasic_auth_users: {}").contains("duplicate"));
+        assert!(error("basic_auth_users: {a: b, c: d, a: e}").contains("`a` is there twice"));
         assert!(error("{}\n---\nbasic_auth_users: {a: b}").contains("more than one document"));
     }
 
@@ -158,8 +178,8 @@ mod tests {
     #[test]
     fn a_bom_and_crlf_change_nothing() {
         let file = File::parse("\u{feff}basic_auth_users:\r\n  a: b\r\n".as_bytes()).unwrap();
-        assert_eq!(file.basic_auth_users["a"], "b");
-        assert!(File::parse(b"# nothing yet\n").unwrap().basic_auth_users.is_empty());
+        assert_eq!(file.basic_auth_users.0["a"], "b");
+        assert!(File::parse(b"# nothing yet\n").unwrap().basic_auth_users.0.is_empty());
     }
 
     proptest! {

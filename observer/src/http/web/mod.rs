@@ -1,6 +1,7 @@
 //! Who may read the endpoint, as `--web.config.file` has it. The file and those that it names are
 //! read again as clients come, so a renewed certificate needs no signal and no timer.
 
+mod as_in_go;
 mod file;
 mod passwords;
 mod tls;
@@ -85,7 +86,8 @@ impl Policy {
         Ok(Self {
             tls: tls.context("tls_server_config")?,
             headers: file.http_server_config.headers().context("http_server_config")?,
-            users: Users::new(file.basic_auth_users, &before.users).context("basic_auth_users")?,
+            users: Users::new(file.basic_auth_users.0, &before.users)
+                .context("basic_auth_users")?,
         })
     }
 

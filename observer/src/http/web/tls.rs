@@ -30,14 +30,17 @@ pub struct Tls {
 
 impl Tls {
     pub(super) fn new(file: &file::Tls, sources: &mut Sources) -> Result<Self> {
-        let mut read =
-            |name: &str, text: &Option<String>, path: &Option<PathBuf>| match (text, path) {
+        let mut read = |name: &str, text: &Option<String>, path: &Option<PathBuf>| {
+            let text = text.as_ref().filter(|text| !text.is_empty());
+            match (text, path.as_ref().filter(|path| !path.as_os_str().is_empty())) {
                 (Some(_), Some(_)) => bail!("give {name} or {name}_file, not both"),
                 (Some(text), None) => Ok(Some(text.clone().into_bytes())),
                 (None, Some(path)) => sources.read(path).map(Some).context(format!("{name}_file")),
                 (None, None) => Ok(None),
-            };
-        let chain = read("cert", &file.cert, &file.cert_file)?.context("add cert_file")?;
+            }
+        };
+        let chain = read("cert", &file.cert, &file.cert_file)?
+            .context("add cert_file, or for plain HTTP remove all of tls_server_config")?;
         let key = read("key", &file.key, &file.key_file)?.context("add key_file")?;
         let authorities = read("client_ca", &file.client_ca, &file.client_ca_file)?;
 
@@ -52,8 +55,9 @@ impl Tls {
             .filter_map(|(name, version)| allowed.contains(&name).then_some(version))
             .collect();
 
-        let builder =
-            ServerConfig::builder_with_provider(provider).with_protocol_versions(&versions)?;
+        let builder = ServerConfig::builder_with_provider(provider)
+            .with_protocol_versions(&versions)
+            .context("cipher_suites has none for TLS 1.2: add one, or remove max_version")?;
         let builder = match &clients {
             Some(clients) => builder.with_client_cert_verifier(clients.clone()),
             None => builder.with_no_client_auth(),
@@ -70,11 +74,13 @@ impl Tls {
 fn provider(file: &file::Tls) -> Result<CryptoProvider> {
     let mut provider = pem::cryptography();
     if !file.cipher_suites.is_empty() {
-        // As in Go, the list is of TLS 1.2's suites only.
+        // As in Go, the list limits only TLS 1.2, though it may name the suites of 1.3.
         let (older, mut suites): (Vec<SupportedCipherSuite>, Vec<_>) =
             provider.cipher_suites.iter().partition(|suite| suite.tls13().is_none());
-        let names: Vec<String> = older.iter().map(|suite| format!("{:?}", suite.suite())).collect();
-        for name in &file.cipher_suites {
+        let name_of = |suite: &SupportedCipherSuite| format!("{:?}", suite.suite());
+        let names: Vec<String> = older.iter().map(name_of).collect();
+        let newer: Vec<_> = suites.iter().map(|it| name_of(it).replace("TLS13_", "TLS_")).collect();
+        for name in file.cipher_suites.iter().filter(|name| !newer.contains(name)) {
             let at = names.iter().position(|known| known == name).with_context(|| {
                 format!("cipher_suites: {name} is not supported: choose from {}", names.join(", "))
             })?;

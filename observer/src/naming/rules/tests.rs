@@ -97,3 +97,44 @@ fn values_are_inherited_until_replaced() {
     assert_eq!(&*identity.labels.extra["method"], "Fetch");
     assert_eq!(&*identity.fields["repo"], "/a.git");
 }
+
+#[test]
+fn one_of_each_list_must_match() {
+    let config =
+        "[[service]]\nname='x'\nexe=['a', '/opt/b']\nuser=[7, 0]\ncmdline_also=['-p', '-q']";
+    for (line, is_matched) in [
+        ("a -q -p", true),
+        ("/usr/bin/a -p -q", true),
+        ("/opt/b -p -q", true),
+        ("/usr/bin/b -p -q", false),
+        ("b -p -q", false),
+        ("a -p", false),
+    ] {
+        assert_eq!(service_of(config, &[(UNIT, line)]) == "x", is_matched, "{line}");
+    }
+    let config = "[[service]]\nname='x'\ncmd=['ls', 'git gc']";
+    assert_eq!(service_of(config, &[(UNIT, "git gc")]), "x");
+}
+
+#[test]
+fn a_name_takes_values_from_the_process_that_matched() {
+    let line = "/opt/bin/a-very-long-program -q mail -e prod";
+    for (name, expected) in [
+        ("sidekiq:$1", "sidekiq:mail"),
+        ("$1_${1}0", "mail_mail0"),
+        ("${queue}/$queue/${env}", "mail/mail/prod"),
+        ("$0", "-q mail"),
+        ("$2", "a-very-long-program"),
+        ("$3 ${other} $user $ $$", "$3 ${other} $user $ $$"),
+        ("${comm} ${exe_base}", "a-very-long-pro a-very-long-program"),
+        ("${exe} ${cmd} ${user}", "/opt/bin/a-very-long-program a-very-long-program 0"),
+    ] {
+        let config = format!(
+            r"[[service]]
+            name = '{name}'
+            cmdline = '-q (?<queue>\w+)(absent)?'
+            cmdline_also = '-e (?<env>\w+)'"
+        );
+        assert_eq!(service_of(&config, &[(UNIT, line), (UNIT, "git gc")]), expected);
+    }
+}

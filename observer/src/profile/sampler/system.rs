@@ -39,7 +39,8 @@ pub fn follow<T>(
             Err((_, error)) => Err(error).context(
                 "cannot open a perf event: profiling needs CAP_PERFMON (CAP_SYS_ADMIN if \
                  kernel.perf_event_paranoid is above 2), and a seccomp filter that allows \
-                 perf_event_open",
+                 perf_event_open. CRI-O's default may not: set the chart's seccompProfile.type to \
+                 Unconfined",
             )?,
         }
     }

@@ -111,7 +111,9 @@ impl Probes {
                  start it with `ulimit -l unlimited`. The chart has `linux510` for this"
             } else {
                 "observer needs Linux 5.10 or later, memory for its maps, and no seccomp or LSM \
-                 rule against bpf(); --log.level=debug has more"
+                 rule against bpf(). CRI-O's and Podman's default profile may have one: set the \
+                 chart's seccompProfile.type to Unconfined, or give --security-opt \
+                 seccomp=unconfined. --log.level=debug has more"
             };
             let cause = error.root_cause().to_string();
             anyhow!(

@@ -3,7 +3,7 @@
 use crate::source::Paths;
 use anyhow::{Result, anyhow, bail};
 use rustix::thread::{CapabilitySet, capabilities};
-use std::{fs, os::unix::fs::MetadataExt};
+use std::{env, fs, os::unix::fs::MetadataExt};
 
 pub const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
 
@@ -32,9 +32,17 @@ pub fn privilege() -> Result<()> {
 
 pub fn pid_namespace() -> Result<()> {
     if !in_host_namespace("pid", 0xefff_fffc) {
+        let cure = if env::var_os("KUBERNETES_SERVICE_HOST").is_some() {
+            "its pod needs hostPID: true, which the chart sets. If it has that, the node is itself \
+             a container, as in kind, k3d and minikube's Docker driver, and no setting helps: use \
+             nodes that are virtual machines, or run observer on the machine that holds the nodes"
+        } else {
+            "start its container with --pid=host, or set hostPID: true. If what starts it is \
+             itself in a container, run observer outside that"
+        };
         bail!(
             "observer is not in the host's pid namespace, so it could not see running processes: \
-             start its container with --pid=host, or set hostPID: true"
+             {cure}"
         );
     }
     Ok(())

@@ -1,0 +1,15 @@
+{{- if .Values.openshift }}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  {{- include "observer.metadata" . | nindent 2 }}
+# No lesser constraints allow hostPID, hostPath and added capabilities together.
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: system:openshift:scc:privileged
+subjects:
+  - kind: ServiceAccount
+    name: {{ include "observer.account" . }}
+    namespace: {{ .Release.Namespace | quote }}
+{{- end }}
