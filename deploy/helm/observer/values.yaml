@@ -36,6 +36,9 @@ openshift: false
 # The kubelet's podLogsDir, whose folders have the names of pods.
 podLogsDir: /var/log/pods
 
+# Mounts the node's /etc/passwd, which must exist. Without it, users are known only by their uids.
+userNames: false
+
 # true if any node has Linux 5.10, as with Amazon Linux 2 and Debian 11. It grants SYS_RESOURCE.
 linux510: false
 

@@ -12,4 +12,4 @@ pub use schema::*;
 pub use selectors::{Selectors, ServiceRule};
 pub use service_name::Part;
 pub use sources::Source;
-pub use values::FREQUENCY_MAX;
+pub use values::{FREQUENCY_MAX, NO_USERS};

@@ -2,7 +2,6 @@
 
 use super::{
     schema::Config,
-    service_name::Part,
     values::{USERS, Users},
 };
 use crate::{model::Invalid, text};
@@ -60,7 +59,7 @@ impl Config {
 
     fn resolve_names(&mut self) {
         self.services.iter_mut().for_each(|rule| rule.get_mut().resolve_name());
-        if self.service_rules().any(|rule| rule.name.parts.contains(&Part::User)) {
+        if self.needs_user_names() {
             // Of two names for one uid, the first counts.
             self.user_names = USERS.with_borrow(|users| {
                 users.iter().rev().map(|(name, uid)| (*uid, text::name(name))).collect()
@@ -130,7 +129,8 @@ fn advise(message: &str, rest: &str) -> String {
     } else if message.contains("expected struct") {
         return "this is a table: put its name in brackets on a line of its own".to_owned();
     } else if message.contains("sequence, expected a string") {
-        ": give one value, and repeat the table for another"
+        ": give one value, and repeat the table for another. Further regexes that a rule's command \
+         line must also match go in cmdline_also"
     } else if message.contains("expected a string") {
         ": put it in quotes"
     } else if message.contains("escape") {

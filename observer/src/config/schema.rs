@@ -1,6 +1,7 @@
 //! The tables and keys of the config, with their defaults.
 
 use super::selectors::{Details, DurationHistogram, PrepareHistogram, Selectors, ServiceRule};
+use super::service_name::Part;
 use super::sources::{Field, Label};
 use super::values::{
     EnvName, HeaderValue, Url, at_least, duration, frequency, history_age, history_interval,
@@ -67,6 +68,10 @@ impl Config {
     pub fn cmdline_regexes(&self) -> impl Iterator<Item = &Regex> {
         let of_sources = self.sources().filter_map(|source| source.cmdline);
         self.selectors().flat_map(Selectors::cmdlines).chain(of_sources)
+    }
+
+    pub fn needs_user_names(&self) -> bool {
+        self.service_rules().any(|rule| rule.name.parts.contains(&Part::User))
     }
 
     pub fn needs_exe(&self) -> bool {

@@ -130,7 +130,11 @@ impl TryFrom<String> for Pattern {
             let error = error.to_string();
             let cause = error.rsplit("error: ").next().unwrap_or_default();
             let cure = if cause.contains("size limit") {
-                "Use smaller counts, or + in their place"
+                r"Write [[:word:]] for \w, which is any script's letter; or use smaller counts"
+            } else if cause.contains("Unicode property") {
+                "List the characters in brackets"
+            } else if cause.contains("capture group") {
+                "Give each group a name of its own that starts with a letter"
             } else if cause.contains("not supported") {
                 "Match the text around it, outside the group"
             } else {
@@ -258,6 +262,9 @@ thread_local! {
     pub static USERS: RefCell<LazyUsers> = RefCell::new(LazyCell::new(Box::new(Vec::new)));
 }
 
+pub const NO_USERS: &str =
+    "there is no /etc/passwd under --path.rootfs: mount the host's, or set the chart's userNames";
+
 /// A uid, given as a number or a name.
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(try_from = "Value")]
@@ -275,7 +282,10 @@ impl TryFrom<Value> for User {
             }
             _ => None,
         };
-        uid.map(Self).ok_or_else(|| format!("the host has no user {value}: give its numeric uid"))
+        uid.map(Self).ok_or_else(|| match USERS.with_borrow(|users| users.is_empty()) {
+            true => format!("give the numeric uid of {value}, since {NO_USERS}"),
+            false => format!("the host has no user {value}: give its numeric uid"),
+        })
     }
 }
 

@@ -18,10 +18,17 @@ pub fn translate(mut rest: &str) -> String {
             ours += r"\{";
             rest = &rest[1..];
         } else {
-            ours += atom(&mut rest);
+            let atom = atom(&mut rest);
+            ours += &in_ascii(atom).map_or(atom.to_owned(), |set| format!("[{set}]"));
         }
     }
     ours
+}
+
+/// Here these have the letters and digits of every script, which take a hundred times the memory.
+fn in_ascii(set: &str) -> Option<&'static str> {
+    let sets = [(r"\w", "[:word:]"), (r"\W", "[:^word:]"), (r"\d", "0-9"), (r"\D", "[:^digit:]")];
+    sets.into_iter().find(|(short, _)| *short == set).map(|(_, long)| long)
 }
 
 /// Takes one character or escape off `rest`.
@@ -61,7 +68,7 @@ fn class(rest: &mut &str, ours: &mut String) {
         if !is_range && ["[", "]", "&", "~", "-"].contains(&item) {
             ours.push('\\');
         }
-        *ours += item;
+        *ours += in_ascii(item).unwrap_or(item);
         let is_set = item.starts_with("[:")
             || item.strip_prefix('\\').is_some_and(|it| it.starts_with(|c| "dDsSwWpP".contains(c)));
         (is_first, may_start_range, is_in_range) =
@@ -76,7 +83,8 @@ mod tests {
     #[test]
     fn what_go_reads_as_text_stays_text() {
         for (go, ours) in [
-            (r"-Dapp=(?P<app>[\w-.]+)", r"-Dapp=(?P<app>[\w\-.]+)"),
+            (r"-Dapp=(?P<app>[\w-.]+)", r"-Dapp=(?P<app>[[:word:]\-.]+)"),
+            (r"\w{64}\d[^\d-]\\w", r"[[:word:]]{64}[0-9][^0-9\-]\\w"),
             (r"[a-z-_0-9-]", r"[a-z\-_0-9\-]"),
             (r"[[]x[]&&~~[:alpha:]][^]]", r"[\[]x[\]\&\&\~\~[:alpha:]][^\]]"),
             (r"\Qa.b*\E+\Q(", r"a\.b\*+\("),

@@ -5,6 +5,8 @@ use std::collections::BTreeSet;
 
 /// process-exporter's own, for a rule with no name.
 const DEFAULT: &str = "${exe_base}";
+/// A service's name is cut long before this.
+const MAX_BYTES: usize = 4096;
 /// What stands between the parts of a name.
 const SEPARATORS: [char; 8] = [':', ';', '-', '_', '/', ',', '@', ' '];
 
@@ -12,7 +14,11 @@ const SEPARATORS: [char; 8] = [':', ';', '-', '_', '/', ',', '@', ' '];
 pub fn translate(template: &str, regexes: &[Regex], warnings: &mut Vec<String>) -> String {
     let (mut name, mut rest) = (String::new(), template);
     while let Some((text, after)) = rest.split_once("{{") {
-        let Some((action, after)) = after.split_once("}}") else { break };
+        let Some((action, after)) = after.split_once("}}").filter(|_| name.len() < MAX_BYTES)
+        else {
+            warnings.push("the name has an open {{, or is far too long, and is replaced".into());
+            return DEFAULT.into();
+        };
         let (opened, closed) = (action.strip_prefix("- "), action.strip_suffix(" -"));
         name += if opened.is_some() { text.trim_end() } else { text };
         rest = if closed.is_some() { after.trim_start() } else { after };

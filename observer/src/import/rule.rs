@@ -1,15 +1,18 @@
 //! One entry of `process_names`, as a `[[service]]`.
 
 use super::{go_regex, go_template};
-use crate::{config::Config, model::Invalid, naming};
+use crate::{
+    config::{Config, NO_USERS},
+    model::Invalid,
+    naming,
+};
 use regex::Regex;
 use serde_norway::Value;
-use std::sync::LazyLock;
 
 const KEYS: [&str; 4] = ["name", "comm", "exe", "cmdline"];
 
 pub struct Rule {
-    /// As TOML. It is commented out if it would not load.
+    /// As TOML. It is commented out if it would not load, or would mislead.
     pub table: String,
     pub warnings: Vec<String>,
     pub is_catch_all: bool,
@@ -28,13 +31,6 @@ impl Rule {
         };
         let (comm, exe) = (list(entry, "comm")?, list(entry, "exe")?);
         let cmdline = list(entry, "cmdline")?;
-        let titles = cmdline.iter().chain(&exe).flatten().filter(|it| looks_like_a_title(it));
-        warnings.extend(titles.map(|title| {
-            format!(
-                "{title:?} looks like a title, and rules here see the command line of the exec: \
-                 select by comm, and tell the roles apart by a [[label]] with title"
-            )
-        }));
 
         // Where regexes share a group's name, the last counts there, and the first here.
         let regexes: Vec<String> = match &cmdline {
@@ -69,11 +65,17 @@ impl Rule {
                 let first_line = error.lines().next().unwrap_or_default();
                 let cause = first_line.split_once(": ").map_or(first_line, |(_, cause)| cause);
                 warnings.push(format!("this rule is commented out: {cause}"));
-                let table = table.lines().map(|line| format!("#{line}\n")).collect();
-                return Self { table, warnings, is_catch_all: false };
+                return Self { table: commented_out(&table), warnings, is_catch_all: false };
             }
         };
-        warnings.extend(naming::mistakes_in(&config));
+        let mistakes = naming::mistakes_in(&config).into_iter().map(|mistake| mistake.text);
+        // The users are those of the host that loads it.
+        warnings.extend(mistakes.filter(|mistake| !mistake.ends_with(NO_USERS)));
+        if config.service_rules().any(|rule| naming::title_in(rule.selectors()).is_some()) {
+            warnings
+                .push("this rule is commented out, or its names would change at a restart".into());
+            return Self { table: commented_out(&table), warnings, is_catch_all: false };
+        }
         let is_catch_all = config.service_rules().all(|rule| rule.selectors().are_a_catch_all());
         if is_catch_all {
             warnings.push(
@@ -87,12 +89,11 @@ impl Rule {
     }
 }
 
-/// Go reads any scalar as text.
+/// Go reads any scalar as it is written, but `1.10` has become `1.1` by now.
 fn scalar(value: &Value) -> Option<String> {
     match value {
         Value::String(text) => Some(text.clone()),
-        Value::Number(number) => Some(number.to_string()),
-        Value::Bool(truth) => Some(truth.to_string()),
+        Value::Number(number) if !number.is_f64() => Some(number.to_string()),
         _ => None,
     }
 }
@@ -107,15 +108,6 @@ fn list(entry: &Value, key: &str) -> Result<Option<Vec<String>>, String> {
     items.map(Some).ok_or_else(|| format!("an item of {key} is not text: put it in quotes"))
 }
 
-/// Such as `nginx: worker process`, `unicorn worker[3]` and `sidekiq 6.5 app [0 of 10 busy]`.
-fn looks_like_a_title(selector: &str) -> bool {
-    static TITLE: LazyLock<Regex> = LazyLock::new(|| {
-        let shapes = [
-            r"^\^?[a-z][a-z0-9-]*:( |\\s|\.[*+]|$)",
-            r"(master|worker) process|(unicorn|puma|gunicorn).*(master|worker)|sidekiq.*busy",
-            r"^\^?(puma|sidekiq) (\\d|\[0-9\]|[0-9])",
-        ];
-        Regex::new(&shapes.join("|")).expect("it is valid")
-    });
-    TITLE.is_match(selector)
+fn commented_out(table: &str) -> String {
+    table.lines().map(|line| format!("#{line}\n")).collect()
 }

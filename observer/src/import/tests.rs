@@ -52,7 +52,7 @@ fn what_has_none_gets_a_comment_and_a_warning() {
         ("- {name: '{{.Matches.b}}', exe: a}", "name = '${exe_base}'; exe = 'a'", "replaced"),
         ("- {name: a, exe: a, user: b}", "name = 'a'; exe = 'a'", "\"user\" is left out"),
         ("- {name: a, cmdline: ['.+']}", "name = 'a'; cmdline = '.+'", "every process"),
-        ("- {name: a, cmdline: ['a: worker']}", "name = 'a'; cmdline = 'a: worker'", "title"),
+        ("- {name: '{{.Comm', exe: a}", "name = '${exe_base}'; exe = 'a'", "replaced"),
         ("- {name: a, comm: /bin/a}", "name = 'a'; comm = '/bin/a'", "never matches"),
         (
             "- {name: '{{.Matches}}', cmdline: a.+}",
@@ -71,11 +71,18 @@ fn what_has_none_gets_a_comment_and_a_warning() {
 }
 
 #[test]
+fn a_rule_for_a_title_is_commented_out() {
+    let (config, warnings) = convert("- {name: a, cmdline: ['nginx: worker']}");
+    assert!(config.is_empty() && warnings[0].contains("[[label]] with title"), "{warnings:?}");
+}
+
+#[test]
 fn what_is_no_config_of_its_is_refused() {
     for (rules, words) in [
         ("- a", "rule 1: this is not a rule"),
         ("- comm: [a]\n- cmdline:\n  - nginx: worker", "rule 2: an item of cmdline is not text"),
         ("- name: {{.Comm}}", "its name is not text"),
+        ("- {name: 1.10, comm: [a]}", "put it in quotes"),
         ("  comm: [a]", "not a list"),
         ("\t- comm: [a]", "tab"),
     ] {

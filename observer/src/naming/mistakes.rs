@@ -6,25 +6,44 @@ use super::{
     words::{COMM_MAX, basename},
 };
 use crate::{
-    config::{self, Config, Part, Selectors},
+    config::{self, Config, NO_USERS, Part, Selectors},
     model::OTHER,
 };
+use regex::Regex;
+use std::{fmt, sync::LazyLock};
 
-/// Each names its table, the cause and the cure.
-pub fn mistakes_in(config: &Config) -> Vec<String> {
+/// How the names of those that people select begin.
+const KERNEL_THREADS: [&str; 6] =
+    ["kworker", "kswapd", "ksoftirqd", "kthreadd", "kcompactd", "jbd2"];
+
+pub struct Mistake {
+    table: String,
+    /// The cause and the cure.
+    pub text: String,
+}
+
+impl fmt::Display for Mistake {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}: {}", self.table, self.text)
+    }
+}
+
+pub fn mistakes_in(config: &Config) -> Vec<Mistake> {
     let (tools, mut found) = (Tools::new(&config.tools), Vec::new());
-    let mut add = |table: &str, mistakes: Vec<String>| {
-        found.extend(mistakes.into_iter().map(|mistake| format!("{table}: {mistake}")));
+    let mut add = |table: &str, texts: Vec<String>| {
+        found.extend(texts.into_iter().map(|text| Mistake { table: table.into(), text }));
     };
     let mut catch_all = None;
-    for rule in config.service_rules() {
+    for (rule, number) in config.service_rules().zip(1..) {
         let mut mistakes = in_selectors(rule.selectors(), &tools);
         mistakes.extend(rule.name.parts.iter().filter_map(in_name));
         mistakes.extend(catch_all.map(|earlier| {
-            format!("it never matches, since {earlier:?} takes every process: put that rule last")
+            format!(
+                "it never matches, since number {earlier} takes every process: put that rule last"
+            )
         }));
-        add(&format!("[[service]] {:?}", rule.name.written), mistakes);
-        catch_all = catch_all.or(rule.selectors().are_a_catch_all().then_some(&rule.name.written));
+        add(&format!("[[service]] number {number}, {:?}", rule.name.written), mistakes);
+        catch_all = catch_all.or(rule.selectors().are_a_catch_all().then_some(number));
     }
     for (table, selectors) in config.other_selectors() {
         add(table, in_selectors(selectors, &tools));
@@ -34,11 +53,14 @@ pub fn mistakes_in(config: &Config) -> Vec<String> {
         let mistakes = source.cmds.iter().filter_map(|cmd| in_cmd(&cmd.0, &tools));
         add(&format!("{table} {:?}", source.name), mistakes.collect());
     }
+    if config.user_names.is_empty() && config.needs_user_names() {
+        add("[[service]]", vec![format!("${{user}} gives only uids, since {NO_USERS}")]);
+    }
     config.tools.iter().for_each(|tool| add("[[tool]]", in_tool(tool, &tools)));
     found
 }
 
-fn never(key: &str, value: &str, why: impl std::fmt::Display) -> String {
+fn never(key: &str, value: &str, why: impl fmt::Display) -> String {
     format!("{key} {value:?} never matches, since {why}")
 }
 
@@ -60,8 +82,30 @@ fn in_selectors(selectors: Selectors, tools: &Tools) -> Vec<String> {
     for (key, values) in [("subcmd", subcmd), ("exe", exe), ("k8s_namespace", k8s_namespace)] {
         found.extend(values.iter().filter_map(|value| in_exact_value(key, value)));
     }
+    found.extend(title_in(selectors).map(|title| {
+        format!(
+            "{title:?} looks like a title, which only a process that is older than the observer \
+             shows to a rule: select by cmd or comm, and tell roles apart by a [[label]] with title"
+        )
+    }));
     found.extend(cgroup.and_then(|pattern| in_cgroup(pattern.0.as_str())));
     found
+}
+
+/// A selector such as `nginx: worker process`, `unicorn worker` or `sidekiq .* busy`.
+pub fn title_in(selectors: Selectors<'_>) -> Option<&str> {
+    static TITLE: LazyLock<Regex> = LazyLock::new(|| {
+        let shapes = [
+            r"^\^[a-z][a-z0-9-]*:|^[a-z][a-z0-9-]*:( |\\s)",
+            r"(master|worker) process|unicorn (master|worker)|sidekiq.*busy",
+            r"^\^?(puma|sidekiq) (\\d|\[0-9\]|[0-9])",
+        ];
+        Regex::new(&shapes.join("|")).expect("it is valid")
+    });
+    // Of alternatives, one may be a command line.
+    let regexes = selectors.cmdlines().map(Regex::as_str).filter(|it| !it.contains('|'));
+    let only_exe = Some(selectors.exe).filter(|exe| exe.len() == 1).map(|exe| &*exe[0]);
+    regexes.chain(only_exe).find(|it| TITLE.is_match(it))
 }
 
 fn in_exact_value(key: &str, value: &str) -> Option<String> {
@@ -93,10 +137,12 @@ fn in_subcmd(cmd: &str, subcmd: &str, tools: &Tools) -> Option<String> {
 }
 
 fn in_comm(comm: &str) -> Option<String> {
+    if KERNEL_THREADS.iter().any(|start| comm.starts_with(start)) {
+        return Some(never("comm", comm, "kernel threads are always the service \"kernel\""));
+    }
     let base = basename(comm);
     let kept = &base[..base.floor_char_boundary(COMM_MAX)];
-    let why =
-        format_args!("the kernel keeps 15 bytes of a file's name: write {kept:?}, or use exe");
+    let why = format_args!("it has no folder and at most 15 bytes: write {kept:?}, or use exe");
     in_exact_value("comm", comm).or_else(|| (kept != comm).then(|| never("comm", comm, why)))
 }
 
@@ -127,7 +173,8 @@ mod tests {
     use super::*;
 
     fn mistakes(source: &str) -> Vec<String> {
-        mistakes_in(&Config::parse(&source.replace("RULE", "[[service]]\nname = 'a'")).unwrap())
+        let config = Config::parse(&source.replace("RULE", "[[service]]\nname = 'a'")).unwrap();
+        mistakes_in(&config).iter().map(Mistake::to_string).collect()
     }
 
     #[test]
@@ -142,6 +189,8 @@ mod tests {
             ("RULE\ncmd = 'praefect'\nsubcmd = 'verify'", "[[tool]]"),
             ("RULE\ncmd = 'docker compose up'", "[[tool]]"),
             ("RULE\ncomm = 'prometheus-node-exporter'", "write \"prometheus-node\""),
+            ("RULE\ncmdline = '^nginx: worker'", "number 1, \"a\": \"^nginx: worker\" looks like"),
+            ("RULE\ncomm = 'kworker/0:1'", "kernel threads"),
             ("RULE\ncomm = '/usr/sbin/sshd'", "write \"sshd\""),
             ("RULE\ncmdline = '.+'\nRULE\ncmd = 'b'", "put that rule last"),
             ("[[service]]\nname = 'sidekiq:$1'\ncmdline = 'sidekiq'", "no such group"),
@@ -159,6 +208,7 @@ mod tests {
     fn a_sound_rule_is_left_alone() {
         for source in [
             "RULE\ncgroup = '^/system.slice/'\ncmd = ['git gc', 'git annex', 'Web Content', 'c++']",
+            "RULE\ncmdline = 'jdbc:.*'\ncmdline_also = ['puma.*--workers', 'a: b|c']",
             "RULE\ncgroup = 'system.slice'\ncomm = 'prometheus-node'\nexe = '/usr/bin/['",
             "RULE\ncmd = 'praefect'\nsubcmd = 'verify'\n[[tool]]\ncmd = 'praefect'\nsubcommands = ['verify']",
             "RULE\ncmdline = '.+'\nuser = 0\nRULE\ncmdline = '^$'\nRULE\ncmdline = '.+'",

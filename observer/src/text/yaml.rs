@@ -4,6 +4,8 @@ use serde::de::{Deserialize, DeserializeOwned, IgnoredAny};
 
 /// The parser's time grows with the square of the depth. Brackets in quotes count too.
 const MAX_OPEN_BRACKETS: usize = 2000;
+/// Each alias may stand for most of the file.
+const MAX_ALIASED_BYTES: usize = 8 << 20;
 
 /// `None` if it is empty. Go's parser reads only the first document, so others must be empty.
 pub fn parse<T: DeserializeOwned>(source: &[u8]) -> Result<Option<T>, String> {
@@ -11,6 +13,9 @@ pub fn parse<T: DeserializeOwned>(source: &[u8]) -> Result<Option<T>, String> {
     let source = str::from_utf8(source).map_err(|_| "this is not UTF-8: save the file as UTF-8")?;
     if deepest_brackets(source) > MAX_OPEN_BRACKETS {
         return Err(format!("over {MAX_OPEN_BRACKETS} brackets are open at once: check the file"));
+    }
+    if source.contains('&') && aliases(source) * source.len() > MAX_ALIASED_BYTES {
+        return Err("it has too many aliases for its size: write their values out".into());
     }
     let describe = |error| describe(&error, source);
     // A fault in the syntax can show as one in the types, so the syntax is checked first.
@@ -20,7 +25,12 @@ pub fn parse<T: DeserializeOwned>(source: &[u8]) -> Result<Option<T>, String> {
         }
     }
     let first = serde_norway::Deserializer::from_str(source).next();
-    first.map_or(Ok(None), Option::deserialize).map_err(|error| error.to_string())
+    first.map_or(Ok(None), Option::deserialize).map_err(describe)
+}
+
+fn aliases(source: &str) -> usize {
+    let is_alias = |it: &&[u8]| b" [,".contains(&it[0]) && it[1] == b'*' && it[2] != b' ';
+    source.as_bytes().windows(3).filter(is_alias).count()
 }
 
 fn deepest_brackets(source: &str) -> usize {
@@ -35,9 +45,18 @@ fn deepest_brackets(source: &str) -> usize {
 fn describe(error: &serde_norway::Error, source: &str) -> String {
     let number = error.location().map_or(0, |place| place.line());
     let line = source.lines().nth(number.wrapping_sub(1)).unwrap_or_default();
-    match line.trim_start_matches([' ', '-']).starts_with('\t') {
-        true => format!("line {number} is indented with a tab, which YAML forbids: use spaces"),
-        false => error.to_string(),
+    let message = error.to_string();
+    let cures = [
+        ("unknown escape", ": put a regex in 'single quotes'"),
+        ("duplicate ", ": remove one of the two"),
+        ("limit exceeded", ": nest less deeply, and write aliases out"),
+    ];
+    match cures.into_iter().find(|(cause, _)| message.contains(cause)) {
+        Some((_, cure)) => message + cure,
+        None if line.trim_start_matches([' ', '-']).starts_with('\t') => {
+            format!("line {number} is indented with a tab, which YAML forbids: use spaces")
+        }
+        None => message,
     }
 }
 
@@ -64,6 +83,8 @@ mod tests {
             ("a:\n  b: c\n\td: e", "line 3 is indented with a tab"),
             ("a:\n  b: 'c'\n \td: e", "line 3 is indented with a tab"),
             ("---\n---\na: b", "more than one document"),
+            ("a: \"\\d\"", "single quotes"),
+            (&format!("- &a [{}]{}", "a,".repeat(9000), "\n- *a".repeat(9000)), "aliases"),
             (&"[".repeat(1 << 20), "brackets"),
         ] {
             assert!(read(source).unwrap_err().contains(words), "{:?}", read(source));

@@ -162,6 +162,8 @@ fn a_file_that_would_not_do_what_it_says_stops_the_start() {
         ("http_server_config: {headers: {Server: a}}".into(), "choose from"),
         ("tls_server_config: {key_file: server.key}".into(), "add cert_file"),
         (TLS.replace("  ", "\t"), "line 2 is indented with a tab"),
+        (TLS.replace("server.key", "|\n    -----BEGIN KEY-----\n    sesame"), "PEM text as key"),
+        ("basic_auth_users: {alice sesame}".into(), "NAME: HASH"),
         (TLS.replace("server.key", "none.key"), "none.key"),
         (TLS.replace("server.key", "client.key"), "matching pair"),
         (TLS.replace("server.crt", "server.key"), "BEGIN CERTIFICATE"),

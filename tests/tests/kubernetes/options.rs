@@ -147,6 +147,8 @@ fn pods_are_named_with_the_values_for_openshift_and_with_their_logs_moved() {
         "seccompProfile": {"type": "Unconfined"},
         "serviceAccount": {"name": "watcher"},
         "openshift": true,
+        "userNames": true,
+        "config": "[[service]]\nname = 'etcd:${user}'\ncomm = 'etcd'",
     }));
     let bound = "kubectl -n observer get rolebinding observer -o 'jsonpath={.subjects[0].name}'";
     assert_eq!([sh(bound), observer.pod(".spec.serviceAccountName")], ["watcher"; 2]);
@@ -160,7 +162,9 @@ fn pods_are_named_with_the_values_for_openshift_and_with_their_logs_moved() {
     let sandbox = [("service_name", "moved"), ("k8s_container", "POD"), ("cmd", "pause")];
     eventually(|| {
         let metrics = scrape(&url)?;
-        let is_named = metrics.try_sum("command_running", &sandbox) == Some(1.0);
+        let is_named = [&sandbox[..], &[("service_name", "etcd:root")]]
+            .iter()
+            .all(|labels| metrics.try_sum("command_running", labels) == Some(1.0));
         is_named.then_some(()).ok_or(metrics.summary())
     });
     drop(observer);

@@ -69,7 +69,8 @@ fn a_file_means_the_same_to_both() {
         (format!("---\n{USERS}---\n").replace('\n', "\r\n"), Password),
         (tls("client_auth_type: \"\"\n  client_ca_file: \"\"\n  cipher_suites:"), Tls),
         (tls("prefer_server_cipher_suites: Off"), Tls),
-        (tls("cipher_suites: [TLS_AES_128_GCM_SHA256, TLS_CHACHA20_POLY1305_SHA256]"), Tls),
+        // Go's HTTP/2 insists on a suite of TLS 1.2.
+        (tls("cipher_suites: [TLS_AES_128_GCM_SHA256]\nhttp_server_config: {http2: no}"), Tls),
         (
             tls("max_version: TLS12\n  cipher_suites: \
                  [TLS_AES_256_GCM_SHA384, TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256]"),

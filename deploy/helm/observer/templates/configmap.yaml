@@ -1,3 +1,6 @@
+{{- if regexMatch "(?m)^process_names:" (toString .Values.config) }}
+{{- fail "config is process-exporter's: convert it with `observer import process-exporter FILE`" }}
+{{- end -}}
 apiVersion: v1
 kind: ConfigMap
 metadata:

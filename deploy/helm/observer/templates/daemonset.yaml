@@ -91,6 +91,9 @@ spec:
             - {name: cgroups, mountPath: /host/sys/fs/cgroup, readOnly: true}
             - {name: pods, mountPath: /host/var/log/pods, readOnly: true}
             - {name: containers, mountPath: /host/var/log/containers, readOnly: true}
+            {{- if .Values.userNames }}
+            - {name: users, mountPath: /host/etc/passwd, readOnly: true}
+            {{- end }}
             {{- if .Values.web.secretName }}
             - {name: web, mountPath: /etc/observer/web, readOnly: true}
             {{- end }}
@@ -115,6 +118,10 @@ spec:
           hostPath: {path: {{ .Values.podLogsDir | default "/var/log/pods" | quote }}, type: DirectoryOrCreate}
         - name: containers
           hostPath: {path: /var/log/containers, type: DirectoryOrCreate}
+        {{- if .Values.userNames }}
+        - name: users
+          hostPath: {path: /etc/passwd, type: File}
+        {{- end }}
         {{- with .Values.web.secretName }}
         - name: web
           secret: {secretName: {{ quote . }}}

@@ -1,4 +1,7 @@
 {{- if .Values.openshift }}
+{{- if eq (include "observer.account" .) (quote "default") }}
+{{- fail "openshift would make every pod of the default account privileged: give serviceAccount.name" }}
+{{- end }}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:

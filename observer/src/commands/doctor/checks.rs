@@ -269,6 +269,7 @@ pub fn config(path: Option<&Path>, loaded: Result<Config, Invalid>) -> Check {
             anyhow::bail!("the request log needs the folder {folder}: make it, or change `output`");
         }
         let mistakes = naming::mistakes_in(&config);
+        let mistakes: Vec<_> = mistakes.iter().map(ToString::to_string).collect();
         if !mistakes.is_empty() {
             return warn(mistakes.join("\n"));
         }
@@ -308,7 +309,9 @@ fn can_fill(folder: &Path) -> bool {
 
 pub fn web_config(path: &Path) -> Check {
     let judge = || match Gate::open(Some(path))?.policy().protections()[..] {
-        [] => warn("it protects nothing: add tls_server_config and basic_auth_users"),
+        [] => {
+            warn("it protects nothing: add tls_server_config and basic_auth_users, and fill them")
+        }
         ["TLS"] => warn("TLS, but for anyone: add basic_auth_users or client_auth_type"),
         ["basic auth"] => warn("basic auth, with passwords in the clear: add tls_server_config"),
         ref protections => ok(protections.join(", ")),

@@ -26,6 +26,9 @@ impl Users {
     /// What `before` has learnt is kept for each user whose hash is the same.
     pub fn new(hashes: BTreeMap<String, String>, before: &Self) -> Result<Self> {
         let user = |(name, hash): (String, String)| {
+            // The messages below quote the name, which must then not be a secret.
+            let is_misplaced = name.starts_with("$2") || name.contains(' ') && hash.is_empty();
+            ensure!(!is_misplaced, "an entry is not a name and a hash: write `NAME: HASH`");
             let cure = format!("make one with `htpasswd -nBC 10 {name}`");
             ensure!(!name.contains(':'), "a user's name cannot hold a colon: rename it");
             let cost = hash.parse::<bcrypt::HashParts>().map_or(0, |parts| parts.get_cost());

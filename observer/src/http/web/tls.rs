@@ -19,7 +19,11 @@ use rustls::{
     sign::SingleCertAndKey,
     version::{TLS12, TLS13},
 };
-use std::{net::IpAddr, path::PathBuf, sync::Arc};
+use std::{
+    net::IpAddr,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 use tokio_rustls::TlsAcceptor;
 
 pub struct Tls {
@@ -35,7 +39,13 @@ impl Tls {
             match (text, path.as_ref().filter(|path| !path.as_os_str().is_empty())) {
                 (Some(_), Some(_)) => bail!("give {name} or {name}_file, not both"),
                 (Some(text), None) => Ok(Some(text.clone().into_bytes())),
-                (None, Some(path)) => sources.read(path).map(Some).context(format!("{name}_file")),
+                (None, Some(path)) => match sources.read(path) {
+                    // The error would quote it.
+                    Err(_) if looks_like_content(path) => {
+                        bail!("{name}_file is not a file's path: give PEM text as {name}")
+                    }
+                    content => content.map(Some).context(format!("{name}_file")),
+                },
                 (None, None) => Ok(None),
             }
         };
@@ -69,6 +79,12 @@ impl Tls {
             clients: clients.filter(|_| file.client_auth_type == ClientAuth::Required),
         })
     }
+}
+
+/// PEM, or a long line of base64.
+fn looks_like_content(path: &Path) -> bool {
+    let text = path.to_string_lossy();
+    text.contains("-----") || text.len() >= 60 && !text.starts_with('/') && !text.contains('.')
 }
 
 fn provider(file: &file::Tls) -> Result<CryptoProvider> {
