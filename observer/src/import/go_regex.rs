@@ -54,7 +54,8 @@ fn class(rest: &mut &str, ours: &mut String) {
     static NAMED: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r"^\[:\^?[a-z]+:\]").expect("it is valid"));
     let (opening, after) = rest.split_at(if rest.starts_with("[^") { 2 } else { 1 });
-    (*rest, *ours) = (after, std::mem::take(ours) + opening);
+    *ours += opening;
+    *rest = after;
     let (mut is_first, mut may_start_range, mut is_in_range) = (true, false, false);
     while !rest.is_empty() && (is_first || !rest.starts_with(']')) {
         let item = match NAMED.find(rest) {

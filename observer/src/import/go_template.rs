@@ -45,9 +45,11 @@ pub fn translate(template: &str, regexes: &[Regex], warnings: &mut Vec<String>) 
 }
 
 fn why_it_is_left_out(action: &str) -> Option<&'static str> {
+    if action.starts_with("if ") || action.starts_with("range ") {
+        return None;
+    }
     let mut words = action.split(' ').map(|word| word.split('.').nth(1).unwrap_or_default());
     words.find_map(|field| match field {
-        _ if action.starts_with("if ") || action.starts_with("range ") => None,
         "PID" | "StartTime" => Some(
             "a series for each process would have no bound. `observer top` and `observer events` \
              show single processes",

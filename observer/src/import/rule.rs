@@ -1,11 +1,7 @@
 //! One entry of `process_names`, as a `[[service]]`.
 
 use super::{go_regex, go_template};
-use crate::{
-    config::{Config, NO_USERS},
-    model::Invalid,
-    naming,
-};
+use crate::{config::Config, model::Invalid, naming};
 use regex::Regex;
 use serde_norway::Value;
 
@@ -68,9 +64,7 @@ impl Rule {
                 return Self { table: commented_out(&table), warnings, is_catch_all: false };
             }
         };
-        let mistakes = naming::mistakes_in(&config).into_iter().map(|mistake| mistake.text);
-        // The users are those of the host that loads it.
-        warnings.extend(mistakes.filter(|mistake| !mistake.ends_with(NO_USERS)));
+        warnings.extend(naming::mistakes_on_any_host(&config).into_iter().map(|it| it.text));
         if config.service_rules().any(|rule| naming::title_in(rule.selectors()).is_some()) {
             warnings
                 .push("this rule is commented out, or its names would change at a restart".into());

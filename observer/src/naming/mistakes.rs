@@ -29,6 +29,15 @@ impl fmt::Display for Mistake {
 }
 
 pub fn mistakes_in(config: &Config) -> Vec<Mistake> {
+    let mut found = mistakes_on_any_host(config);
+    if config.user_names.is_empty() && config.needs_user_names() {
+        let text = format!("${{user}} gives only uids, since {NO_USERS}");
+        found.push(Mistake { table: "[[service]]".into(), text });
+    }
+    found
+}
+
+pub fn mistakes_on_any_host(config: &Config) -> Vec<Mistake> {
     let (tools, mut found) = (Tools::new(&config.tools), Vec::new());
     let mut add = |table: &str, texts: Vec<String>| {
         found.extend(texts.into_iter().map(|text| Mistake { table: table.into(), text }));
@@ -52,9 +61,6 @@ pub fn mistakes_in(config: &Config) -> Vec<Mistake> {
         let table = if source.is_label { "[[label]]" } else { "[[field]]" };
         let mistakes = source.cmds.iter().filter_map(|cmd| in_cmd(&cmd.0, &tools));
         add(&format!("{table} {:?}", source.name), mistakes.collect());
-    }
-    if config.user_names.is_empty() && config.needs_user_names() {
-        add("[[service]]", vec![format!("${{user}} gives only uids, since {NO_USERS}")]);
     }
     config.tools.iter().for_each(|tool| add("[[tool]]", in_tool(tool, &tools)));
     found

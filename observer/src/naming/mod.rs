@@ -26,7 +26,7 @@ mod words;
 pub use cgroup::Cgroup;
 pub use container::container_name;
 pub use facts::Facts;
-pub use mistakes::{mistakes_in, title_in};
+pub use mistakes::{mistakes_in, mistakes_on_any_host, title_in};
 pub use namer::{Namer, Pending};
 pub use owners::Owners;
 pub use pod::workload_name;
